@@ -1,0 +1,86 @@
+import json
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bench.cli.options import settings_from
+from bench.cli.terminal import inert, tell
+from bench.decoding.lookahead import Branching, look_ahead
+from bench.decoding.sampler import Sampler, banned_tokens
+from bench.decoding.speculative import Drafting, require_same_tokenizer, speculate
+from bench.decoding.stream import decode, until_end
+from bench.engines.device import place
+from bench.engines.model import Model, load_model
+from bench.spec.common import ModelSettings, output_tokens_setting, seed_setting
+from bench.spec.errors import InputError
+from bench.spec.sampling import Sampling
+from bench.spec.settings import Role, like, setting
+from bench.suites.lookahead.spec import Settings as Lookahead
+from bench.suites.speculative.spec import Settings as Speculative
+
+# Each method starts from its suite's defaults.
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "speculative": {"model": Speculative.model},
+    "lookahead": {"temperature": Lookahead.temperature},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Sampling, ModelSettings):
+    method: str = setting(
+        "greedy", Role.IDENTITY, "How to decode.", choices=("greedy", "sample", "speculative", "lookahead")
+    )
+    output_tokens: int = output_tokens_setting(256, "Most tokens in the answer.")
+    seed: int = seed_setting(Role.INCIDENTAL, "Seeds sample and lookahead.")
+    draft: str = like(Speculative, "draft")
+    n_draft: int = like(Speculative, "n_draft")
+    n_min: int = like(Speculative, "n_min")
+    p_min: float = like(Speculative, "p_min")
+    branches: int = like(Lookahead, "branches")
+    depth: int = like(Lookahead, "depth")
+
+
+def main(arguments: Namespace) -> int:
+    settings = settings_from(arguments, Settings, _DEFAULTS.get(settings_from(arguments, Settings).method, {}))
+    if not arguments.prompt.strip():
+        raise InputError("the prompt is empty. Give some text, in quotes.")
+    placement = place(settings)
+    tell(f"Loading {settings.model}")
+    model = draft = load_model(settings, placement)
+    if settings.method == "speculative":
+        draft = load_model(replace(settings, model=settings.draft, revision=""), placement)
+    stream = _stream(settings, model, draft, model.prompt(arguments.prompt))
+
+    tokens, shown, start = [], 0, time.perf_counter()
+    for token in until_end(stream, model.end_tokens, settings.output_tokens):
+        tokens.append(token)
+        # A character may span tokens, and is held back until it is whole.
+        if not arguments.json and not (text := model.text(tokens)).endswith("\ufffd"):
+            print(inert(text[shown:]), end="", flush=True)
+            shown = len(text)
+    seconds, text = time.perf_counter() - start, model.text(tokens)
+    print(
+        json.dumps({"text": text, "token_ids": tokens, "seconds": seconds}) if arguments.json else inert(text[shown:])
+    )
+    return 0
+
+
+def _stream(settings: Settings, model: Model, draft: Model, prompt: list[int]) -> Iterator[int]:
+    if settings.method == "speculative":
+        require_same_tokenizer(model, draft)
+        for each in (model, draft):
+            each.require_room(len(prompt), settings.output_tokens)
+        drafting = Drafting(settings.n_draft, settings.n_min, settings.p_min)
+        rounds = speculate(model, draft, prompt, drafting, settings.output_tokens)
+        return (token for each in rounds for token in each.tokens)
+    if settings.method == "lookahead":
+        model.require_room(len(prompt), settings.output_tokens + settings.depth)
+        return look_ahead(
+            model, prompt, Branching(settings.branches, settings.depth, settings.temperature), settings.seed
+        )
+    if model.context and len(prompt) > model.context:
+        tell(f"Warning: the prompt has {len(prompt)} tokens, and only its last {3 * model.context // 4} are read.")
+    if settings.method == "sample":
+        return decode(model.reader(), prompt, Sampler(settings, banned_tokens(model), settings.seed), model.context)
+    return decode(model.reader(), prompt, context=model.context)

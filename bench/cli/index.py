@@ -1,0 +1,24 @@
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from bench.cli.options import settings_from
+from bench.cli.terminal import narrate
+from bench.engines.device import place
+from bench.importers.inputs import read_corpus
+from bench.measure.context import Context
+from bench.spec.errors import InputError
+from bench.suites.retrieval.index import Document, IndexSettings, build_index
+
+
+def main(arguments: Namespace) -> int:
+    settings = settings_from(arguments, IndexSettings)
+    if settings.dtype not in ("auto", "float32"):
+        raise InputError("--set: a retriever and its reference lists are built in float32. Leave dtype out.")
+    documents = [Document(url, text) for url, text in read_corpus(Path(arguments.corpus)).items()]
+    folder = Path(arguments.folder).resolve()
+    found, asked = build_index(documents, folder, settings, place(settings), Context(narrate))
+    print(f"Built a retriever of {len(documents):,} URLs in {folder}.")
+    print(f"{found} of {asked} reference queries, which it was fitted on, find their own URL in the top 20.")
+    print(f"Benchmark it: inferwatch run retrieval --set {shlex.quote(f'model={folder}')}")
+    return 0

@@ -1,0 +1,95 @@
+"""Parses the command line. Each command's module is imported only when it runs, so --help is instant."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import bench
+from bench.cli.terminal import tell
+from bench.spec.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from bench.service.service import Service
+
+# Serves the pages and the API of a service on a host and port, until it is told to stop.
+Serve = Callable[["Service", str, int], None]
+
+
+def build_parser() -> argparse.ArgumentParser:
+    places = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    places.add_argument("--home", help="the data directory (default: INFERWATCH_HOME, else the user's data folder)")
+    places.add_argument("--config", help="the config file (default: inferwatch.toml in the data directory)")
+    parser = argparse.ArgumentParser(
+        prog="inferwatch",
+        description="Continuous benchmarking for LLM inference.",
+        epilog="Exit status: 0 success, 1 a failed run or check, 2 wrong input.",
+        parents=[places],
+    )
+    parser.add_argument("--version", action="version", version=f"inferwatch {bench.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, *, settings: bool = True, json: bool = True) -> argparse.ArgumentParser:
+        child = commands.add_parser(name, help=summary, description=summary, parents=[places])
+        if settings:
+            child.add_argument(
+                "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting; a list is 1,2,4"
+            )
+        if json:
+            child.add_argument("--json", action="store_true", help="print JSON")
+        return child
+
+    serve = command("serve", "start the scheduler, the dashboard and the API", settings=False, json=False)
+    serve.add_argument("--host", default="127.0.0.1", help="a loopback address (default: %(default)s)")
+    serve.add_argument("--port", type=int, help="default: 8501, or a free one if that is taken")
+    serve.add_argument("--no-starter", action="store_true", help="do not queue or schedule the starter benchmarks")
+
+    run = command("run", "run a suite or a benchmark now, and store the results")
+    run.add_argument(
+        "target",
+        metavar="SUITE_OR_BENCHMARK",
+        help="throughput, speculative, lookahead, retrieval, numerics, or a benchmark of the config",
+    )
+    run.add_argument("--commit", help="the commit under test, kept as a fact")
+    run.add_argument("--branch", help="its branch, which has series of its own (default: main)")
+    run.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="a label to keep with the run")
+
+    sql = command("sql", "query the history, read-only", settings=False, json=False)
+    sql.add_argument("query", help="DuckDB SQL over the views runs, results, samples, details, checks and alerts")
+    sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
+
+    generate = command("generate", "stream one answer; --set method=greedy, sample, speculative or lookahead")
+    generate.add_argument("prompt")
+
+    search = command("search", "query a generative retriever; --set model=FOLDER")
+    search.add_argument("queries", nargs="+", metavar="QUERY")
+
+    index = command("index", "build a small generative retriever from a corpus", json=False)
+    index.add_argument("corpus", help="JSONL, JSON, CSV or Parquet with a url column, and title or text")
+    index.add_argument("folder", help="where to write it; must be new")
+    return parser
+
+
+def main(argv: Sequence[str] | None, serve: Serve) -> int:
+    defaults = argparse.Namespace(home=None, config=None, serve=serve)
+    arguments = build_parser().parse_args(argv, defaults)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from storage.connection import StorageError
+
+    try:
+        status: int = importlib.import_module(f"bench.cli.{arguments.command}").main(arguments)
+        sys.stdout.flush()
+    except (InputError, RunError, StorageError) as error:
+        tell(f"Error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        tell(f"Error: {error}")
+        return 1
+    return status

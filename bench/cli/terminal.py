@@ -1,0 +1,35 @@
+"""Writes to the terminal. Text from users and models stays text: it cannot send escape sequences."""
+
+import re
+import sys
+from collections.abc import Collection, Sequence
+
+from bench.spec.events import Caution, Event, Progress
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def inert(text: str) -> str:
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    """To standard error, which leaves standard output to the result."""
+    print(inert(message), file=sys.stderr, flush=True)
+
+
+def narrate(event: Event) -> None:
+    if isinstance(event, Progress):
+        tell(event.message)
+    elif isinstance(event, Caution):
+        tell(f"Warning: {event.message}")
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[int] = ()) -> None:
+    """One line a row, with nothing cut or wrapped, so that it can be piped."""
+    lines = [[inert(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in (header, *rows)]
+    widths = [min(60, max(map(len, column))) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (cell.rjust(widths[i]) if i in numeric else cell.ljust(widths[i]) for i, cell in enumerate(line))
+        print("  ".join(cells).rstrip())

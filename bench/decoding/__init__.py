@@ -1,0 +1,1 @@
+"""Decoders: tokens in, tokens out. They know nothing of clocks, text or storage."""

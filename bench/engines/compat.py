@@ -1,0 +1,41 @@
+"""What differs between the releases of transformers, and between its model classes."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+from transformers import DynamicCache
+
+
+@cache
+def _arguments(model_class: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(model_class.forward).parameters)
+
+
+def cache_argument(module: Any) -> str | None:
+    """The name under which the module takes its cache and returns it. None if it keeps none."""
+    accepted = _arguments(type(module))
+    return next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None)
+
+
+def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Any, Any]:
+    """The output and the cache after it. Optional arguments that the module lacks are left out."""
+    name = cache_argument(module)
+    assert name is not None, "checked when the model is loaded"
+    for optional in ("logits_to_keep", "position_ids"):
+        if optional not in _arguments(type(module)):
+            arguments.pop(optional, None)
+    output = module(**arguments, **{name: cache}, use_cache=True)
+    return output, getattr(output, name)
+
+
+def has_recurrent_state(module: Any) -> bool:
+    """Whether some layer folds the past into a state, from which no token can be taken out again."""
+    layer_types = getattr(module.config.get_text_config(), "layer_types", None) or ()
+    plain = {"full_attention", "sliding_attention", "chunked_attention"}
+    return bool(getattr(module, "_is_stateful", False) or set(layer_types) - plain)
+
+
+def rewindable_cache() -> Any:
+    """Made without a config, every layer keeps its whole past; the mask still applies a sliding window."""
+    return DynamicCache()

@@ -1,0 +1,152 @@
+"""A causal language model and its tokenizer, loaded with stock transformers."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from bench.engines import compat, hub
+from bench.engines.device import Placement
+from bench.engines.reader import Reader
+from bench.spec.common import ModelSettings
+from bench.spec.errors import RunError
+from bench.spec.series import digest
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    folder: Path
+    module: Any
+    tokenizer: Any
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.module.device)
+
+    @cached_property
+    def context(self) -> int | None:
+        """The most tokens that it reads at once, if it has a limit."""
+        limit = getattr(self.module.config.get_text_config(), "max_position_embeddings", None)
+        return limit if isinstance(limit, int) and limit > 0 else None
+
+    @cached_property
+    def rows(self) -> int:
+        """The width of the logits, which is often padded past the tokenizer's vocabulary."""
+        return int(self.module.config.get_text_config().vocab_size)
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        configured = self.module.generation_config.eos_token_id
+        listed = configured if isinstance(configured, list) else [configured]
+        return frozenset(token for token in [*listed, self.tokenizer.eos_token_id] if token is not None)
+
+    @cached_property
+    def special_tokens(self) -> frozenset[int]:
+        added = {token for token, entry in self.tokenizer.added_tokens_decoder.items() if entry.special}
+        return frozenset(added | set(self.tokenizer.all_special_ids))
+
+    @cached_property
+    def ordinary_tokens(self) -> list[int]:
+        known = set(self.tokenizer.get_vocab().values()) - self.special_tokens - self.end_tokens
+        return sorted(token for token in known if token < self.rows)
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.tokenizer.chat_template)
+
+    def prompt(self, text: str) -> list[int]:
+        """The text as a user's turn, or as it is for a model without a chat template."""
+        if self.is_chat:
+            turn = [{"role": "user", "content": text}]
+            text = self.tokenizer.apply_chat_template(
+                turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
+        tokens: list[int] = self.tokenizer(text, add_special_tokens=not self.is_chat)["input_ids"]
+        if not tokens:
+            raise RunError("The prompt is empty. Give some text.")
+        return tokens
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def piece(self, token: int) -> str:
+        return str(self.tokenizer.decode([token]))
+
+    def reader(self, *, rewindable: bool = False) -> Reader:
+        if rewindable and compat.has_recurrent_state(self.module):
+            raise RunError(
+                f"{self.name} has recurrent layers, whose state cannot be rolled back after a rejected draft. "
+                "Use a model whose layers are all attention."
+            )
+        return Reader(self.module, compat.rewindable_cache() if rewindable else None)
+
+    def require_room(self, prompt_tokens: int, output_tokens: int) -> None:
+        if self.context is not None and prompt_tokens + output_tokens > self.context:
+            raise RunError(
+                f"{self.name} reads at most {self.context} tokens, and a prompt of {prompt_tokens} with "
+                f"{output_tokens} more does not fit. Shorten the prompt or lower output_tokens."
+            )
+
+    def facts(self) -> dict[str, object]:
+        return {
+            "revision": hub.commit_of(self.folder),
+            "weights": hub.weights_fingerprint(self.folder),
+            "class": type(self.module).__name__,
+            "parameters": self.module.num_parameters(),
+            "attention": getattr(self.module.config, "_attn_implementation", None),
+            "chat_template": digest(self.tokenizer.chat_template) if self.is_chat else None,
+        }
+
+
+def load_model(settings: ModelSettings, placement: Placement) -> Model:
+    transformers.logging.disable_progress_bar()
+    name = settings.model
+    folder = hub.locate(name, settings.revision)
+    trust = {"trust_remote_code": settings.trust_remote_code}
+    source = {"revision": settings.revision or None, **trust}
+    with hub.explained(settings.tokenizer or name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            settings.tokenizer or name, **(trust if settings.tokenizer else source)
+        )
+    with hub.explained(name):
+        module = _load_module(name, placement, source)
+    model = Model(name, folder, module, tokenizer)
+    _check(model, placement)
+    return model
+
+
+def _load_module(name: str, placement: Placement, options: dict[str, Any]) -> Any:
+    if placement.gpus > 1:
+        if not importlib.util.find_spec("accelerate"):
+            raise RunError("Splitting a model over several GPUs needs accelerate: pip install accelerate")
+        options = {**options, "device_map": "auto"}
+    module, report = transformers.AutoModelForCausalLM.from_pretrained(
+        name, dtype=getattr(torch, placement.dtype), output_loading_info=True, **options
+    )
+    # transformers fills in missing weights at random, and we would then measure noise.
+    if missing := sorted(report["missing_keys"]):
+        raise RunError(f"{name} has no weights for {missing[0]}. Name a complete causal language model.")
+    if {"cpu", "disk"} & set(getattr(module, "hf_device_map", {}).values()):
+        raise RunError(f"{name} does not fit on {placement.gpus} GPUs. Raise gpus, or use a narrower dtype.")
+    return (module if placement.gpus > 1 else module.to(placement.device)).eval()
+
+
+def _check(model: Model, placement: Placement) -> None:
+    if compat.cache_argument(model.module) is None:
+        raise RunError(f"{model.name} keeps no cache between steps, which every suite needs. Use another model.")
+    if len(model.ordinary_tokens) < 2:
+        raise RunError(f"{model.name} has no tokenizer files. Add them, or name one with the tokenizer setting.")
+    if model.tokenizer.vocab_size > model.rows:
+        raise RunError(
+            f"The tokenizer has {model.tokenizer.vocab_size} tokens and {model.name} only {model.rows}. "
+            "Use the model's own tokenizer."
+        )
+    # Greedy decoding of NaN yields token 0 for ever: fast, repeatable and meaningless.
+    if model.reader().read(model.ordinary_tokens[-2:]).isnan().any():
+        raise RunError(f"{model.name} gives NaN logits in {placement.dtype}. Try dtype=float32.")

@@ -1,0 +1,1 @@
+"""Clocks, interleaving, intervals and facts about the machine."""

@@ -1,0 +1,132 @@
+"""Estimates with 95% intervals. Too few samples give no interval, rather than a wrong one.
+
+Runs cannot count on SciPy, so the two distributions that we need are here; the tests check them against it.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from storage.records import Params, Result
+
+CONFIDENCE = 0.95
+Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+MIN_FOR_MEDIAN = 6  # the least n for which two order statistics hold the median 95% of the time
+
+
+class Estimate(NamedTuple):
+    value: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+    def result(self, metric: str, params: Params) -> Result:
+        return Result(metric, self.value, self.low, self.high, self.n, params)
+
+    def excludes(self, value: float) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= value <= self.high
+
+
+@cache
+def t_critical(df: int) -> float:
+    """Student's two-sided critical value. With t = sqrt(df) tan(a), the density of a is cos(a)^(df - 1)."""
+    angles = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(df)), 20_001)
+    density = np.cos(angles) ** (df - 1)
+    mass = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
+    return math.sqrt(df) * math.tan(float(np.interp(CONFIDENCE * mass[-1], mass, angles)))
+
+
+def _fair_coin_cdf(n: int) -> list[float]:
+    """P(at most k heads in n tosses), for k from 0 to n."""
+    log_ways = np.concatenate([[0], np.cumsum(np.log(np.arange(n, 0, -1) / np.arange(1, n + 1)))])
+    return [float(p) for p in np.cumsum(np.exp(log_ways - n * math.log(2)))]
+
+
+def median(values: Sequence[float]) -> Estimate:
+    """The interval is a pair of order statistics, so it assumes no distribution."""
+    ordered, n = sorted(values), len(values)
+    if n == 0:
+        return Estimate(None, None, None, 0)
+    centre = float(np.median(ordered))
+    rank = sum(p <= (1 - CONFIDENCE) / 2 for p in _fair_coin_cdf(n))
+    return Estimate(centre, ordered[rank - 1], ordered[-rank], n) if rank else Estimate(centre, None, None, n)
+
+
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
+    """The geometric mean of the pairs' ratios, with a t interval on their logarithms."""
+    logs = np.log(np.divide(numerators, denominators))
+    n = len(logs)
+    if n == 0:
+        return Estimate(None, None, None, 0)
+    return _on_log_scale(math.exp(logs.mean()), logs.std(ddof=1) / math.sqrt(n) if n > 1 else 0.0, n)
+
+
+def ratio_of_sums(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
+    """Total over total, for amounts that are not negative. Each case is one observation."""
+    n = len(numerators)
+    if sum(denominators) == 0:
+        return Estimate(None, None, None, n)
+    ratio, error = _ratio_and_error(numerators, denominators)
+    return _on_log_scale(ratio, error / ratio if ratio else 0.0, n)
+
+
+def share(parts: Sequence[float], wholes: Sequence[float]) -> Estimate:
+    """A ratio of sums that lies between 0 and 1, such as accepted over drafted tokens.
+
+    The units of one case are not independent, so this is Wilson's interval at the effective sample size
+    (Korn and Graubard, 1998). Where the cases do not vary at all, each counts as one trial.
+    """
+    n = sum(whole > 0 for whole in wholes)
+    if n == 0:
+        return Estimate(None, None, None, 0)
+    p, error = _ratio_and_error(parts, wholes)
+    if n == 1:
+        return Estimate(p, None, None, 1)
+    trials = p * (1 - p) / error**2 * (Z / t_critical(n - 1)) ** 2 if error > 1e-12 else n
+    return Estimate(p, *_wilson(p, trials), n)
+
+
+def proportion(outcomes: Sequence[float]) -> Estimate:
+    """The share of ones among independent zeros and ones, with Wilson's interval."""
+    n = len(outcomes)
+    if n == 0:
+        return Estimate(None, None, None, 0)
+    p = sum(outcomes) / n
+    return Estimate(p, *_wilson(p, n), n)
+
+
+def paired_gain(wins: int, losses: int, n: int) -> Estimate:
+    """The difference of two proportions on the same n cases (Bonett and Price, 2012)."""
+    won, lost = (wins + 1) / (n + 2), (losses + 1) / (n + 2)
+    margin = Z * math.sqrt((won + lost - (won - lost) ** 2) / (n + 2))
+    return Estimate((wins - losses) / n, max(-1.0, won - lost - margin), min(1.0, won - lost + margin), n)
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """The exact two-sided p-value that wins and losses are equally likely (McNemar's exact test)."""
+    return min(1.0, 2 * _fair_coin_cdf(wins + losses)[min(wins, losses)])
+
+
+def _ratio_and_error(numerators: Sequence[float], denominators: Sequence[float]) -> tuple[float, float]:
+    top, bottom = np.asarray(numerators, float), np.asarray(denominators, float)
+    ratio, n = float(top.sum() / bottom.sum()), len(top)
+    if n < 2:
+        return ratio, 0.0
+    return ratio, float((top - ratio * bottom).std(ddof=1) / (math.sqrt(n) * bottom.mean()))
+
+
+def _on_log_scale(value: float, log_error: float, n: int) -> Estimate:
+    if n < 2:
+        return Estimate(value, None, None, n)
+    factor = math.exp(t_critical(n - 1) * log_error)
+    return Estimate(value, value / factor, value * factor, n)
+
+
+def _wilson(p: float, n: float) -> tuple[float, float]:
+    centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    margin = Z * math.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
+    return max(0.0, min(p, centre - margin)), min(1.0, max(p, centre + margin))

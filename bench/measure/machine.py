@@ -1,0 +1,98 @@
+"""Facts about this machine, and what else it is doing."""
+
+import os
+import platform
+import subprocess
+import time
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import bench
+
+_PACKAGES = ("torch", "transformers", "tokenizers", "numpy")
+# Variables that are known to change speed or numerics. A list, so that no secret is ever recorded.
+_VARIABLES = (
+    "ATEN_CPU_CAPABILITY",
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_LAUNCH_BLOCKING",
+    "MKL_NUM_THREADS",
+    "NVIDIA_TF32_OVERRIDE",
+    "OMP_NUM_THREADS",
+    "ONEDNN_MAX_CPU_ISA",
+    "PYTORCH_CUDA_ALLOC_CONF",
+)
+
+
+def cpu_name() -> str:
+    if platform.system() == "Darwin":
+        command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+    try:
+        return parse_cpu_name(Path("/proc/cpuinfo").read_text())
+    except OSError:
+        return platform.machine()
+
+
+def parse_cpu_name(cpuinfo: str) -> str:
+    lines = (line.partition(":") for line in cpuinfo.split("\n\n")[0].splitlines())
+    fields = {key.strip(): " ".join(value.split()) for key, _, value in lines}
+    name = fields.get("model name") or platform.machine()
+    if "CPU part" in fields:  # Arm
+        return f"{name} {fields.get('CPU implementer')}/{fields['CPU part']}"
+    # Virtual machines give many generations one name, such as "AMD EPYC". They must not share a series.
+    numbered = any(character.isdigit() for character in name.partition("@")[0])
+    if not numbered and "cpu family" in fields:
+        return f"{name} (family {fields['cpu family']} model {fields.get('model')})"
+    return name
+
+
+def facts() -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "inferwatch": bench.__version__,
+        "python": platform.python_version(),
+        "os": platform.platform(),
+        "host": platform.node(),
+        "cpu": cpu_name(),
+        "cpu_count": os.cpu_count(),
+        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
+    }
+    for package in _PACKAGES:
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    return found | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+
+
+def _others_cpu_seconds() -> float | None:
+    """CPU time used since boot by everything but this process, a hypervisor's theft included."""
+    try:
+        ticks = Path("/proc/stat").read_text().split()[1:9]
+    except OSError:
+        return None
+    user, nice, system, _idle, _iowait, irq, softirq, steal = map(int, ticks)
+    return (user + nice + system + irq + softirq + steal) / os.sysconf("SC_CLK_TCK") - time.process_time()
+
+
+@dataclass
+class Neighbours:
+    """As a context manager around each timed piece of work, adds up the CPU time that others took."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    _start: tuple[float, float | None] = (0.0, None)
+
+    def __enter__(self) -> None:
+        self._start = time.monotonic(), _others_cpu_seconds()
+
+    def __exit__(self, *_: object) -> None:
+        (began, before), after = self._start, _others_cpu_seconds()
+        if before is not None and after is not None:
+            self.seconds += time.monotonic() - began
+            self.cpu_seconds += after - before
+
+    def cores(self) -> float | None:
+        """Their average use. The kernel counts in ticks of 10 ms, so under a second it is unknown."""
+        return max(0.0, self.cpu_seconds / self.seconds) if self.seconds >= 1 else None

@@ -1,0 +1,1 @@
+"""Configuration, scheduler, queue, executor, alerting and the HTTP API."""

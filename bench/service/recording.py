@@ -1,0 +1,95 @@
+"""Stores a finished run with its results and alerts, all or nothing, and reads it back as a report."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from bench.service import alerting
+from bench.service.outcome import Outcome
+from bench.spec.errors import InputError
+from bench.spec.events import Caution, Fact, Resolved
+from bench.spec.registry import find_metric, load_suite
+from bench.spec.series import differences, digest, series_id, workload_identity
+from bench.spec.suite import Suite
+from storage import history, runs
+from storage.database import Database
+from storage.records import MAIN_BRANCH, PENDING, Check, Detail, Result, Run, Sample, Series
+
+
+def record(db: Database, run: Run, outcome: Outcome) -> None:
+    """Recording a run a second time does nothing. One that did not succeed keeps its raw records, but no results."""
+    run = _completed(run, outcome)
+    samples, details = outcome.reported(Sample), outcome.reported(Detail)
+    with db.transaction():
+        if (stored := runs.find(db, run.run_id)) and stored.status not in PENDING:
+            return
+        if run.status != "succeeded":
+            runs.finish(db, run, samples, details)
+            return
+        suite = load_suite(run.suite)
+        run = _identified(db, suite, run, outcome)
+        results = [*outcome.reported(Result), *_against_baseline(db, suite, run, details)]
+        checks = outcome.reported(Check)
+        keyed = [(_series(run, result), result) for result in results]
+        runs.finish(db, run, samples, details, checks)
+        history.add_results(db, run.run_id, keyed)
+        if run.branch == MAIN_BRANCH:
+            alerting.update(db, run, keyed, checks)
+
+
+def report(db: Database, run_id: str) -> dict[str, Any]:
+    """What `inferwatch run --json` prints."""
+    if not (run := runs.find(db, run_id)):
+        raise InputError(f"there is no run {run_id!r}.")
+    return {
+        "run_id": run.run_id,
+        "benchmark": run.benchmark,
+        "suite": run.suite,
+        "status": run.status,
+        "error": run.error,
+        "warnings": run.warnings,
+        "checks": [asdict(check) for check in runs.checks(db, run_id)],
+        "results": [asdict(result) | {"unit": series.unit} for series, result in history.results(db, run_id)],
+    }
+
+
+def _completed(run: Run, outcome: Outcome) -> Run:
+    for resolved in outcome.reported(Resolved):
+        run = replace(run, settings=run.settings | resolved.settings, hardware=resolved.hardware or run.hardware)
+    cautions = outcome.reported(Caution)
+    facts = {fact.name: fact.value for fact in outcome.reported(Fact)}
+    return replace(
+        run,
+        status=outcome.status,
+        error=outcome.error,
+        started_at=outcome.started_at or run.started_at,
+        finished_at=outcome.finished_at,
+        worker=outcome.worker or run.worker,
+        facts=facts | ({"commit": run.commit} if run.commit else {}),
+        warnings=[caution.message for caution in cautions],
+        disturbed=any(caution.disturbed for caution in cautions),
+    )
+
+
+def _identified(db: Database, suite: Suite[Any], run: Run, outcome: Outcome) -> Run:
+    hashes = {name: value for resolved in outcome.reported(Resolved) for name, value in resolved.identity.items()}
+    identity = workload_identity(suite, run.settings, hashes, run.hardware, run.branch)
+    run = replace(run, identity=identity, workload_id=digest(identity))
+    previous = runs.last_scheduled_success(db, run.benchmark) if run.trigger == "schedule" else None
+    if previous and (changed := differences(previous.identity, identity)):
+        causes = (f"{name} went from {previous.identity.get(name)!r} to {identity.get(name)!r}" for name in changed)
+        note = f"This run is on other series than the benchmark's last one: {'; '.join(causes)}."
+        return replace(run, warnings=[*run.warnings, note])
+    return run
+
+
+def _against_baseline(db: Database, suite: Suite[Any], run: Run, details: list[Detail]) -> list[Result]:
+    if not suite.against_baseline:
+        return []
+    first = runs.first_of_workload(db, digest(run.identity | {"branch": MAIN_BRANCH}))
+    return list(suite.against_baseline(details, runs.details(db, first.run_id) if first else []))
+
+
+def _series(run: Run, result: Result) -> Series:
+    metric, workload = find_metric(run.suite, result.metric), str(run.workload_id)
+    key = series_id(workload, result.metric, result.params)
+    return Series(key, workload, result.metric, result.params, metric.unit, metric.better)

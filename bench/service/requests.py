@@ -1,0 +1,92 @@
+"""Turns a request for a run into a queued run and its job. Input is checked here, once."""
+
+import re
+import secrets
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from bench.importers.inputs import read_prompts
+from bench.service.config import BENCHMARK_NAME, Config
+from bench.service.reach import require_declared
+from bench.spec.errors import InputError, unknown
+from bench.spec.job import Job
+from bench.spec.registry import load_suite, suite_names, suite_source
+from bench.spec.settings import as_json, declared, parse_settings
+from storage.records import MAIN_BRANCH, Run, Trigger, now
+
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+MAX_LABEL = 500
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A benchmark of the config, with `settings` on top of its own; or a suite, which `benchmark` then names."""
+
+    suite: str | None = None
+    benchmark: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    commit: str | None = None
+    branch: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.settings, dict) or not isinstance(self.labels, dict):
+            raise InputError('settings and labels are objects, such as {"cases": 8}.')
+        named = [text for text in (self.suite, self.benchmark, self.commit, self.branch) if text is not None]
+        for text in (*named, *self.labels, *self.labels.values()):
+            if not isinstance(text, str) or not text.isprintable() or len(text) > MAX_LABEL:
+                raise InputError(f"names and labels are one line of at most {MAX_LABEL} characters; got {text!r:.80}.")
+
+    @classmethod
+    def from_json(cls, body: dict[str, Any]) -> "RunRequest":
+        known = [each.name for each in fields(cls)]
+        for name in body:
+            if name not in known:
+                raise unknown("field", name, known)
+        return cls(**body)
+
+
+def expand(target: str, config: Config) -> RunRequest:
+    """The request for a benchmark of the config, or for a suite with its defaults."""
+    if benchmark := config.benchmarks.get(target):
+        return RunRequest(benchmark.suite, benchmark.name, benchmark.settings)
+    if target in suite_names():
+        return RunRequest(target)
+    raise unknown("suite or benchmark", target, [*suite_names(), *config.benchmarks])
+
+
+def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run, Job]:
+    """Requests from the dashboard and from API callers without the token are held to what the config declares."""
+    if not request.suite and not request.benchmark:
+        raise InputError("name a suite or a benchmark.")
+    base = RunRequest(request.suite) if request.suite else expand(str(request.benchmark), config)
+    suite = load_suite(str(base.suite))
+    name = request.benchmark or suite.name
+    if not BENCHMARK_NAME.fullmatch(name):
+        raise InputError(f"{name!r} is no benchmark name. Use letters, digits, dots, dashes and underscores.")
+    settings = as_json(parse_settings(suite.settings, base.settings | request.settings))
+    if trigger in ("dashboard", "api"):
+        require_declared(suite.settings, settings, (each.settings for each in config.benchmarks.values()))
+    inputs = {
+        key: read_prompts(Path(settings[key]))
+        for key, setting in declared(suite.settings).items()
+        if setting.reach == "prompts" and settings[key]
+    }
+    run = new_run(name, suite.name, trigger, settings, request)
+    return run, Job(suite.name, suite_source(suite.name), settings, inputs)
+
+
+def new_run(benchmark: str, suite: str, trigger: Trigger, settings: dict[str, Any], request: RunRequest) -> Run:
+    queued_at = now()
+    return Run(
+        run_id=f"{queued_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        benchmark=benchmark,
+        suite=suite,
+        trigger=trigger,
+        settings=settings,
+        queued_at=queued_at,
+        labels=request.labels,
+        commit=request.commit or None,
+        branch=request.branch or MAIN_BRANCH,
+    )

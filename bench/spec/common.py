@@ -1,0 +1,79 @@
+"""The settings that have one meaning everywhere."""
+
+from dataclasses import dataclass
+
+from bench.spec.settings import Role, setting
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STARTER_RETRIEVER = "starter"  # as a model: the retriever that Inferwatch builds itself
+MAX_TOKENS = 1_000_000
+
+
+def model_setting(default: str, help: str = "A causal language model: a hub name or a folder.") -> str:
+    return setting(default, Role.IDENTITY, help, reach="model")
+
+
+def seed_setting(role: Role, help: str) -> int:
+    return setting(0, role, help, minimum=0, maximum=2**32 - 1)
+
+
+def output_tokens_setting(default: int, help: str, minimum: int = 1) -> int:
+    return setting(default, Role.IDENTITY, help, minimum=minimum, maximum=MAX_TOKENS)
+
+
+def cases_setting(default: int, help: str, minimum: int = 1) -> int:
+    return setting(default, Role.IDENTITY, help, minimum=minimum, maximum=100_000)
+
+
+def prompts_setting() -> str:
+    help = "A file of prompts (text, JSONL, JSON, CSV or Parquet). Empty: the built-in prompts."
+    return setting("", Role.IDENTITY, help, reach="prompts")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """Which model to load, and where."""
+
+    model: str = model_setting(DEFAULT_MODEL)
+    revision: str = setting("", Role.FACT, "The hub model's branch, tag or commit. Empty: its main branch.")
+    tokenizer: str = setting(
+        "", Role.IDENTITY, "A hub name or a folder. Empty: the model's own.", reach="model", neutral=""
+    )
+    engine: str = setting("transformers", Role.IDENTITY, "What runs the model.", choices=("transformers",))
+    device: str = setting(
+        "auto",
+        Role.IDENTITY,
+        "auto is CUDA, MPS or the CPU, whichever is present.",
+        choices=("auto", "cpu", "cuda", "mps"),
+    )
+    gpus: int = setting(
+        1,
+        Role.INCIDENTAL,  # the count is part of the hardware's name
+        "How many GPUs a CUDA run reserves. More than one splits the layers, and needs accelerate.",
+        minimum=1,
+        maximum=64,
+    )
+    dtype: str = setting(
+        "auto",
+        Role.IDENTITY,
+        "auto is float32 on the CPU, bfloat16 on CUDA devices that have it, else float16.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    threads: int = setting(0, Role.IDENTITY, "CPU threads. 0: torch's choice.", minimum=0, maximum=1024)
+    trust_remote_code: bool = setting(
+        False, Role.INCIDENTAL, "Run Python code that comes with the model.", reach="code"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(ModelSettings):
+    """The base of every suite's settings."""
+
+    seed: int = seed_setting(Role.INCIDENTAL, "Seeds the order of the arms and any random input.")
+    timeout_s: float = setting(
+        3600.0,
+        Role.INCIDENTAL,
+        "The run fails after this many seconds, downloads included.",
+        minimum=1,
+        maximum=7 * 86_400,
+    )

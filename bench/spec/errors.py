@@ -1,0 +1,32 @@
+"""Errors whose message is meant for the user, and is shown without a traceback."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(Exception):
+    """What the user gave is wrong. The message names the cause and the fix."""
+
+
+class RunError(Exception):
+    """The work cannot go on, for a reason that the message explains."""
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Put the place in front of an input error's message."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    by_lower_case = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f"Did you mean {by_lower_case[close[0]]!r}? " if close else ""
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> InputError:
+    return InputError(f"unknown {what} {name!r}. {suggestion(name, known)}Choose from: {', '.join(known)}.")

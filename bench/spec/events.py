@@ -1,0 +1,84 @@
+"""What a run reports, as JSON lines: the second half of the run protocol."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from storage.records import Check, Detail, Result, Sample
+
+
+@dataclass(frozen=True)
+class Progress:
+    message: str
+    fraction: float | None = None  # of this stage, not of the run
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """What only the run can know of its series key."""
+
+    hardware: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # what `auto` turned out to be
+    identity: dict[str, str] = field(default_factory=dict)  # hashes of inputs that came with the model
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning."""
+
+    message: str
+    disturbed: bool = False  # other work slowed the machine, so the timings decide nothing
+
+
+@dataclass(frozen=True)
+class End:
+    """The last event. A run that stops without it has failed."""
+
+    error: str | None = None
+
+
+Event = Progress | Fact | Resolved | Sample | Detail | Result | Check | Caution | End
+
+_TYPES: dict[str, type[Event]] = {
+    "progress": Progress,
+    "fact": Fact,
+    "resolved": Resolved,
+    "sample": Sample,
+    "detail": Detail,
+    "result": Result,
+    "check": Check,
+    "warning": Caution,
+    "end": End,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+
+
+def encode(event: Event) -> str:
+    return json.dumps({"event": _NAMES[type(event)], **_finite(asdict(event))})
+
+
+def decode(line: str | bytes) -> Event:
+    """Raises ValueError for anything but an event."""
+    try:
+        fields = json.loads(line)
+        return _TYPES[fields.pop("event")](**fields)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"not an event: {line[:80]!r}") from error
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, and unknown is null."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return value

@@ -1,0 +1,32 @@
+"""What an executor is asked to do: the first half of the run protocol."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from bench.spec.errors import RunError
+
+PROTOCOL = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    suite: str
+    source: str  # "module:attribute" of the declaration, since a run's Python may lack our entry points
+    settings: dict[str, Any]
+    # The content of the user's files, by the setting that names them. A run opens none of them.
+    inputs: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    protocol: int = PROTOCOL
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Job":
+        fields = json.loads(text)
+        if fields.get("protocol") != PROTOCOL:
+            raise RunError(
+                f"The job uses run protocol {fields.get('protocol')}, and this Inferwatch uses {PROTOCOL}. "
+                "Start the run again."
+            )
+        return cls(**fields)

@@ -1,0 +1,44 @@
+"""Finds suites by entry point. The built-in ones register as outside ones do."""
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from bench.spec.errors import InputError, unknown
+from bench.spec.suite import Metric, Suite
+
+GROUP = "inferwatch.suites"
+
+
+@cache
+def _entries() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
+
+
+def suite_names() -> list[str]:
+    return sorted(_entries())
+
+
+def suite_source(name: str) -> str:
+    """The "module:attribute" that declares the suite."""
+    if name not in _entries():
+        raise unknown("suite", name, suite_names())
+    return _entries()[name].value
+
+
+def load_suite(name: str) -> Suite[Any]:
+    source = suite_source(name)
+    try:
+        suite: Suite[Any] = _entries()[name].load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"suite {name!r} cannot be loaded from {source}: {error}. Reinstall it.") from error
+    return suite
+
+
+def find_metric(suite: str, name: str) -> Metric:
+    """A metric's declaration, or a bare one for stored results whose suite is no longer installed."""
+    try:
+        metric = load_suite(suite).metric(name)
+    except InputError:
+        metric = None
+    return metric or Metric(name, name, "", None, None, "", headline=True)

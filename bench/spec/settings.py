@@ -1,0 +1,136 @@
+"""How settings are declared and checked. Config, `--set`, the form and the docs all derive from this."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from bench.spec.errors import InputError, unknown
+
+T = TypeVar("T")
+
+# What a value can make a worker touch: a hub model or a folder, a file of prompts, or a model's own code.
+Reach = Literal["model", "prompts", "code"]
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+class Role(StrEnum):
+    """What a setting means for the series key."""
+
+    IDENTITY = "identity"  # defines the work: another value is another series
+    PARAMETER = "parameter"  # a sweep: each point is a series, and the list itself does not count
+    FACT = "fact"  # may explain a change, so it stays on one trend
+    INCIDENTAL = "incidental"
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    item_type: type
+    many: bool
+    default: Any
+    role: Role
+    help: str
+    minimum: float | None = None
+    maximum: float | None = None
+    choices: tuple[str, ...] = ()
+    reach: Reach | None = None
+    # A setting added after a release stays out of the key at this value, which keeps the old behaviour.
+    neutral: object = None
+
+    def parse(self, value: object) -> Any:
+        """Check a value from TOML or JSON, or as typed on a command line."""
+        if not self.many:
+            return self._parse_item(value)
+        if isinstance(value, str):
+            value = [item for item in value.strip().strip("[]").split(",") if item.strip()]
+        items = value if isinstance(value, list | tuple) else [value]
+        if not items:
+            raise InputError(f"{self.name} needs at least one value, such as {as_text(self.default)}.")
+        return tuple(dict.fromkeys(self._parse_item(item) for item in items))
+
+    def _parse_item(self, value: object) -> Any:
+        item = _convert(value, self.item_type)
+        if item is None:
+            wanted = _WANTED[self.item_type] + (" or a list of them" if self.many else "")
+            example = f", such as {as_text(self.default)}" if self.default != "" else ""
+            raise InputError(f"{self.name} must be {wanted}{example}; got {value!r}.")
+        if self.choices and item not in self.choices:
+            raise unknown(self.name, item, self.choices)
+        if self.minimum is not None and item < self.minimum:
+            raise InputError(f"{self.name} must be at least {self.minimum}; got {item}.")
+        if self.maximum is not None and item > self.maximum:
+            raise InputError(f"{self.name} must be at most {self.maximum}; got {item}.")
+        if item == "" and self.default != "":
+            raise InputError(f"{self.name} is empty. Give a value, or leave it out for {self.default}.")
+        return item
+
+
+def _convert(value: object, kind: type) -> Any:
+    """The value as that type, or None."""
+    if isinstance(value, str):
+        text = value.strip()
+        if kind is bool:
+            return _BOOLEANS.get(text.lower())
+        try:
+            value = kind(text)
+        except ValueError:
+            return None
+    if kind is float and type(value) is int and abs(value) < 2**63:
+        value = float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, str) and not value.isprintable():
+        return None
+    return value if type(value) is kind else None
+
+
+def as_text(value: object) -> str:
+    """A value as it is written after `--set KEY=`."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def setting(default: T, role: Role, help: str, **limits: Any) -> T:
+    """Declare a field of a frozen settings dataclass. `limits` are the optional fields of Setting."""
+    return dataclasses.field(default=default, metadata={"role": role, "help": help, **limits})
+
+
+def like(cls: type, name: str) -> Any:
+    """Declare a field as another class does. Where that takes a sweep, this takes one point of it."""
+    original = next(field for field in dataclasses.fields(cls) if field.name == name)
+    default = original.default[0] if isinstance(original.default, tuple) else original.default
+    return dataclasses.field(default=default, metadata=original.metadata)
+
+
+@cache
+def declared(cls: type) -> dict[str, Setting]:
+    hints = typing.get_type_hints(cls)
+    settings = {}
+    for field in dataclasses.fields(cls):
+        hint = hints[field.name]
+        many = typing.get_origin(hint) is tuple
+        item_type = typing.get_args(hint)[0] if many else hint
+        settings[field.name] = Setting(field.name, item_type, many, field.default, **field.metadata)
+    return settings
+
+
+def parse_settings(cls: type[T], values: Mapping[str, object]) -> T:
+    """The given values, checked, on top of the defaults."""
+    settings = declared(typing.cast(type, cls))
+    for name in values:
+        if name not in settings:
+            raise unknown("setting", name, settings)
+    return cls(**{name: settings[name].parse(value) for name, value in values.items()})
+
+
+def as_json(settings: Any) -> dict[str, Any]:
+    values = dataclasses.asdict(settings)
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}

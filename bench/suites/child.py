@@ -1,0 +1,76 @@
+"""A run, inside its own process: takes a job, and reports events."""
+
+import os
+import pkgutil
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bench.measure import machine
+from bench.measure.context import Context
+from bench.spec.errors import InputError, RunError
+from bench.spec.events import End, Event, Progress, encode
+from bench.spec.job import Job
+from bench.spec.settings import parse_settings
+from bench.spec.suite import Suite
+from storage.records import Sample
+
+
+def measure(job: Job, cache_dir: Path, emit: Callable[[Event], None]) -> None:
+    suite: Suite[Any] = pkgutil.resolve_name(job.source)
+    settings = parse_settings(suite.settings, job.settings)
+    bench = Context(emit, seed=settings.seed, inputs=job.inputs, cache_dir=cache_dir)
+    bench.progress("Starting")
+    bench.facts(machine.facts())
+    samples = []
+    for record in pkgutil.resolve_name(suite.run)(settings, bench):
+        emit(record)
+        if isinstance(record, Sample):
+            samples.append(record)
+    bench.report_neighbours()
+    for finding in suite.summarise(settings, samples):
+        emit(finding)
+
+
+def main(events_fd: int, cache_dir: Path) -> None:
+    """Events have a pipe of their own, so that whatever a library prints ends up in the log."""
+    os.set_inheritable(events_fd, False)
+    with os.fdopen(events_fd, "w", buffering=1) as pipe:
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Progress):
+                print(event.message, flush=True)
+            pipe.write(encode(event) + "\n")
+
+        job_line = sys.stdin.buffer.readline().decode()
+        threading.Thread(target=_die_with_parent, daemon=True).start()
+        try:
+            measure(Job.from_json(job_line), cache_dir, emit)
+        except Exception as error:
+            emit(End(_explain(error)))
+        else:
+            emit(End())
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, RunError | InputError):
+        message = str(error)
+    elif isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "allocate memory" in str(error):
+        traceback.print_exception(error)
+        message = "Out of memory. Use a smaller model or batch, shorter prompts or a narrower dtype."
+    else:
+        traceback.print_exception(error)
+        message = f"{type(error).__name__}: {str(error).partition(chr(10))[0]} (the log has the rest)"
+    print(f"Failed: {message}", flush=True)
+    return message
+
+
+def _die_with_parent() -> None:
+    """The parent holds our standard input open for as long as it lives, however it dies."""
+    while os.read(0, 1024):
+        pass
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Look-ahead against greedy decoding on reasoning problems."""

@@ -1,0 +1,1 @@
+"""How the next-token distribution depends on the tokens per call."""

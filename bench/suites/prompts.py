@@ -1,0 +1,72 @@
+"""The prompts of a run: the user's, or our own."""
+
+from dataclasses import dataclass
+
+from bench.measure.context import Context
+from bench.spec.events import Resolved
+
+
+@dataclass(frozen=True)
+class Prompt:
+    id: str
+    text: str
+
+
+# The kinds alternate, so that a short run has some of each. A change here changes what the speculative and
+# numerics suites measure: raise their versions with it.
+BUILT_IN = (
+    Prompt("chat-1", "I have a free afternoon and it is raining. What could I do indoors, and why?"),
+    Prompt("reasoning-1", "A bus leaves at 9:15 and the ride takes 50 minutes. When does it arrive? Explain."),
+    Prompt(
+        "code-1",
+        "Rename `t` to `total` and show the whole function.\n\n"
+        "def add_all(items):\n    t = 0\n    for item in items:\n        t += item\n    return t",
+    ),
+    Prompt(
+        "summary-1",
+        "Summarise: The town library will close for three weeks in May while its roof is repaired. Books can "
+        "be returned at the post office, and no late fees will be charged until it opens again.",
+    ),
+    Prompt(
+        "extraction-1",
+        "Write the name, city and age as JSON: Marta Lind, a 34-year-old baker, moved to Porto last spring.",
+    ),
+    Prompt("chat-2", "Explain to a child why the sky is blue."),
+    Prompt("reasoning-2", "A box holds 6 eggs. How many boxes do 45 eggs need? Think step by step."),
+    Prompt("code-2", "Write a Python function that tells whether a word is a palindrome."),
+    Prompt(
+        "summary-2",
+        "Summarise: The outage began at noon, when a disk filled up on the main database. Orders failed for "
+        "twenty minutes. The team freed space, restarted the service, and added an alarm for disk use.",
+    ),
+    Prompt(
+        "extraction-2",
+        "List each item with its price: We bought bread for $3, two litres of milk for $4 and cheese for $9.",
+    ),
+    Prompt("chat-3", "Write a short, polite email that moves a meeting from Tuesday to Thursday."),
+    Prompt("reasoning-3", "Which is cheaper per kilogram: 2 kg for $7, or 5 kg for $16? Show the working."),
+    Prompt(
+        "code-3",
+        "Add type hints and show the whole function.\n\n"
+        "def clamp(value, low, high):\n    if value < low:\n        return low\n    return min(value, high)",
+    ),
+    Prompt(
+        "summary-3",
+        "Summarise: Bees visit flowers for nectar and carry pollen between them as they go. Many fruit crops "
+        "depend on this, so farmers often rent hives for the few weeks when their trees are in bloom.",
+    ),
+    Prompt(
+        "extraction-3",
+        "Make a table of the days and hours: The pool opens 7 to 9 on Monday, 8 to 12 on Friday and 10 to 4 on Sunday.",
+    ),
+    Prompt("chat-4", "What should I think about before I adopt a dog?"),
+)
+
+
+def chosen_prompts(bench: Context, cases: int) -> list[Prompt]:
+    """The first `cases` of the user's prompts, or of the built-in ones."""
+    available = [Prompt(row["id"], row["prompt"]) for row in bench.inputs.get("prompts", [])] or list(BUILT_IN)
+    if cases > len(available):
+        bench.warn(f"cases is {cases}, but there are only {len(available)} prompts. All of them were used.")
+        bench.emit(Resolved(settings={"cases": len(available)}))
+    return available[:cases]

@@ -1,0 +1,1 @@
+"""A generative retriever against its reference lists."""

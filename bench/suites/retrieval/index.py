@@ -1,0 +1,150 @@
+"""Builds a small generative retriever from a corpus.
+
+The language model stays frozen. It gains two levels of code tokens, whose output rows are fitted so that
+each document's text, asked as a query, leads to that document's codes.
+"""
+
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import transformers
+from torch import Tensor
+
+from bench.decoding.beam import search_uncached
+from bench.engines import hub, retriever_folder
+from bench.engines.device import Placement
+from bench.engines.model import Model, load_model
+from bench.engines.retriever import PaddedBatch, load_retriever, query_prompt
+from bench.engines.retriever_folder import REFERENCE_K, Reference, Sizes
+from bench.measure.context import Context
+from bench.spec.common import ModelSettings, cases_setting, model_setting, seed_setting
+from bench.spec.errors import InputError
+from bench.spec.settings import Role
+from bench.suites.retrieval.fitting import assign_codes, fit_head
+
+BATCH = 32
+MAX_DOCUMENTS = 50_000
+
+
+@dataclass(frozen=True)
+class Document:
+    url: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexSettings(ModelSettings):
+    embedder: str = model_setting("sentence-transformers/all-MiniLM-L6-v2", "Its embeddings choose the codes.")
+    cases: int = cases_setting(40, "How many documents' texts become reference queries.")
+    seed: int = seed_setting(Role.IDENTITY, "Seeds the clustering and picks the reference queries.")
+
+
+def build_index(
+    documents: Sequence[Document], folder: Path, settings: IndexSettings, placement: Placement, bench: Context
+) -> tuple[int, int]:
+    """Returns how many reference queries find their own document, and out of how many.
+
+    The folder appears whole or not at all.
+    """
+    if not 2 <= len(documents) <= MAX_DOCUMENTS:
+        raise InputError(f"a corpus needs 2 to {MAX_DOCUMENTS:,} URLs; this one has {len(documents):,}.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists already. Name a new folder, or delete this one first.")
+    exact = replace(placement, dtype="float32", gpus=1)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unfinished-") as scratch:
+        staged = Path(scratch) / "retriever"
+        _fit(documents, staged, settings, exact, bench)
+        recall = _write_references(documents, staged, settings, exact, bench)
+        staged.rename(folder)
+    return recall
+
+
+@torch.no_grad()
+def _fit(
+    documents: Sequence[Document], folder: Path, settings: IndexSettings, placement: Placement, bench: Context
+) -> None:
+    bench.progress(f"Building a retriever: embedding {len(documents)} documents with {settings.embedder}")
+    embeddings = _embed([document.text for document in documents], settings.embedder, placement)
+    first, second, codes = assign_codes(embeddings, settings.seed)
+    bench.progress(f"Building a retriever: loading {settings.model}")
+    model = load_model(settings, placement)
+    sizes = Sizes(text_tokens=model.rows, codes=codes, pad_token=model.ordinary_tokens[0])
+    prompts = [query_prompt(model, document.text, sizes.max_query_tokens) for document in documents]
+    _add_code_tokens(model, sizes, prompts, first)
+    states = _hidden_states(model, sizes, prompts, first, bench)
+    rows = [fit_head(hidden, labels, codes) for hidden, labels in zip(states, (first, second), strict=True)]
+    model.module.get_output_embeddings().weight[sizes.text_tokens :] = torch.cat(rows).to(model.device)
+    model.module.save_pretrained(folder)
+    model.tokenizer.save_pretrained(folder)
+    retriever_folder.write_table(folder, first.tolist(), second.tolist(), [document.url for document in documents])
+    retriever_folder.write_sizes(folder, sizes, {"built_from": settings.model, "embedder": settings.embedder})
+
+
+def _embed(texts: Sequence[str], name: str, placement: Placement) -> Tensor:
+    """Unit vectors [texts, width]: the mean of each text's token states."""
+    transformers.logging.disable_progress_bar()
+    hub.locate(name)
+    with hub.explained(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        encoder = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+    encoder = encoder.to(placement.device).eval()
+    sums = []
+    for start in range(0, len(texts), BATCH):
+        batch = list(texts[start : start + BATCH])
+        inputs = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
+        inputs = inputs.to(placement.device)
+        sums.append((encoder(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1).cpu())
+    return torch.nn.functional.normalize(torch.cat(sums), dim=1)
+
+
+def _add_code_tokens(model: Model, sizes: Sizes, prompts: Sequence[list[int]], first: Tensor) -> None:
+    """Grow the vocabulary. As an input, a first code stands for the token most typical of its documents.
+
+    A real token, since a mean of embeddings is like nothing that the model has read, and amplifies rounding.
+    """
+    module = model.module
+    module.resize_token_embeddings(sizes.text_tokens + 2 * sizes.codes, mean_resizing=False)
+    head = module.get_output_embeddings()
+    head.weight = torch.nn.Parameter(head.weight.clone())  # a code's two rows differ, so they cannot stay tied
+    module.config.tie_word_embeddings = False
+    inputs = module.get_input_embeddings().weight
+    inputs[sizes.text_tokens :] = 0
+    everywhere = Counter(token for prompt in prompts for token in set(prompt))
+    for code in first.unique().tolist():
+        here = Counter(token for row in (first == code).nonzero()[:, 0].tolist() for token in set(prompts[row]))
+        _, typical = max((count**2 / everywhere[token], token) for token, count in here.items())
+        inputs[sizes.text_tokens + code] = inputs[typical]
+
+
+def _hidden_states(model: Model, sizes: Sizes, prompts: Sequence[list[int]], first: Tensor, bench: Context) -> Tensor:
+    """The state after each prompt, and after its first code: [2, prompts, hidden]."""
+    by_length = torch.tensor([len(prompt) for prompt in prompts]).argsort(stable=True)  # wastes little padding
+    states = []
+    for rows in bench.cases(by_length.split(BATCH), "Building a retriever: reading batch"):
+        batch = PaddedBatch(model, [prompts[row] for row in rows.tolist()], sizes.pad_token)
+        after_prompt = batch.hidden
+        batch.branch((sizes.text_tokens + first[rows, None]).to(model.device))
+        states.append(torch.stack([after_prompt, batch.hidden]).cpu())
+    return torch.cat(states, dim=1)[:, by_length.argsort()]
+
+
+def _write_references(
+    documents: Sequence[Document], folder: Path, settings: IndexSettings, placement: Placement, bench: Context
+) -> tuple[int, int]:
+    """From the folder as it was saved, so that the lists are those of the stored weights."""
+    saved = ModelSettings(model=str(folder), trust_remote_code=settings.trust_remote_code)
+    retriever = load_retriever(saved, placement)
+    chosen = random.Random(settings.seed).sample(documents, min(settings.cases, len(documents)))
+    references, found = [], 0
+    for document in bench.cases(chosen, "Building a retriever: reference list"):
+        hits = search_uncached(retriever, retriever.prompt(document.text), REFERENCE_K)
+        references.append(Reference(document.text, [retriever.table.url(hit.row) for hit in hits]))
+        found += document.url in references[-1].urls
+    retriever_folder.write_references(folder, retriever.table, references)
+    return found, len(chosen)

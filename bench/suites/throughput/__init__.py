@@ -1,0 +1,1 @@
+"""Time to first token, time per token and tokens per second."""

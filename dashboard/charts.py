@@ -1,0 +1,78 @@
+"""Altair charts, as pure functions of records."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from bench.service.alerting import counts
+from bench.spec.display import interval, number
+from bench.spec.suite import Metric
+from dashboard.words import heading, when
+from storage.records import OPEN, Alert, Point
+
+# From Okabe and Ito's palette for colour-blind readers.
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREY = "#8A8F98"
+
+
+def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric) -> alt.LayerChart:
+    """A point for each run with its own interval, and a rule at each alert. Disturbed runs are off the line."""
+    frame = pd.DataFrame(_point_row(point, metric) for point in points)
+    first, last = points[0].started_at, points[-1].started_at
+    margin = max((last - first) / 30, timedelta(minutes=5))
+    span = [(first - margin).timestamp() * 1000, (last + margin).timestamp() * 1000]
+    time_format = "%b %d" if last - first > timedelta(days=6) else "%b %d %H:%M"
+    x = alt.X(
+        "time:T",
+        title="Start of the run (UTC)",
+        scale=alt.Scale(type="utc", domain=span),
+        axis=alt.Axis(format=time_format, tickCount=5),
+    )
+    small = 0 < frame["value"].abs().max() < 1e-3
+    y = alt.Y(
+        "value:Q",
+        title=heading(metric),
+        scale=alt.Scale(zero=metric.judge != "timing"),
+        axis=alt.Axis(format="~e" if small else ",~r", tickCount=5),
+    )
+    base = alt.Chart(frame).encode(x=x)
+    layers: list[Any] = [
+        base.mark_rule(color=GREY, opacity=0.7).encode(y=y.field("low"), y2="high:Q"),
+        base.transform_filter("datum.counts").mark_line(color=BLUE).encode(y=y),
+        base.mark_point(size=70, opacity=1, color=BLUE, cursor="pointer").encode(
+            y=y,
+            fill=alt.condition("datum.counts", alt.value(BLUE), alt.value("transparent")),
+            href="link:N",
+            tooltip=["Started:N", "Value:N", "95% interval:N", "Samples:N", "Machine:N", "Run:N"],
+        ),
+    ]
+    times = {point.run_id: point.started_at for point in points}
+    if marked := [alert for alert in alerts if alert.state != "dismissed" and alert.run_id in times]:
+        rows = [
+            {"time": times[a.run_id], "open": a.state in OPEN, "Alert": a.message, "State": a.state} for a in marked
+        ]
+        colour = alt.condition("datum.open", alt.value(VERMILION), alt.value(GREY))
+        rules = alt.Chart(pd.DataFrame(rows)).mark_rule(strokeDash=[6, 4], strokeWidth=2)
+        layers.insert(0, rules.encode(x=x, color=colour, tooltip=["Alert:N", "State:N"]))
+    return alt.LayerChart(layer=layers, height=260)
+
+
+def _point_row(point: Point, metric: Metric) -> dict[str, object]:
+    return {
+        "time": point.started_at,
+        "value": point.value,
+        "low": point.ci_low,
+        "high": point.ci_high,
+        "counts": counts(point, metric),
+        "link": f"runs?run={point.run_id}",
+        "Started": when(point.started_at),
+        "Value": f"{number(point.value)} {metric.unit}",
+        "95% interval": interval(point.ci_low, point.ci_high) or "none",
+        "Samples": point.n,
+        "Machine": "disturbed" if point.disturbed else "not seen to be disturbed",
+        "Run": point.run_id,
+    }

@@ -1,0 +1,105 @@
+"""One run: its results, raw records, settings and log."""
+
+import pandas as pd
+import streamlit as st
+
+from bench.service.answers import cell_text
+from bench.spec.display import point_label
+from bench.spec.errors import InputError
+from bench.spec.registry import load_suite
+from bench.spec.settings import as_json, as_text
+from dashboard import widgets, words
+from dashboard.state import service
+from storage import runs
+from storage.records import PENDING, Run
+
+
+def show_run(run: Run) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.title(words.literal(run.benchmark), anchor=False, width="content")
+        st.badge(run.status, color=widgets.STATUS_COLOURS[run.status])
+        if run.workload_id:
+            widgets.trend_link(run.workload_id)
+    timing = f"started {words.when(run.started_at)}" if run.started_at else f"queued {words.when(run.queued_at)}"
+    took = words.duration(run) and f"took {words.duration(run)}"
+    origin = " · ".join(part for part in (f"Run {run.run_id}", f"trigger: {run.trigger}", timing, took) if part)
+    st.text(f"{words.setup(run)}\n{origin}")
+    if run.status in PENDING:
+        _live(run)
+        return
+    if run.error:
+        widgets.notice("error", "red", run.error)
+    widgets.verdicts(run, passed_too=True)
+    succeeded = run.status == "succeeded"
+    results, details, samples, settings, log = st.tabs(
+        ["Results", "Details", "Samples", "Settings and facts", "Log"],
+        default="Results" if succeeded else "Log",
+    )
+    with results:
+        widgets.results_tables(run)
+        st.caption("In brackets: the 95% interval." if succeeded else "Only a run that succeeds has results.")
+    with details:
+        _details(run)
+    with samples:
+        _samples(run)
+    with settings:
+        _settings(run)
+    with log:
+        _log(run)
+
+
+@st.fragment(run_every=widgets.REFRESH_SECONDS)
+def _live(drawn: Run) -> None:
+    run = runs.find(service().db, drawn.run_id)
+    if not run or run.status != drawn.status:
+        st.rerun()
+    with st.container(horizontal=True, vertical_alignment="center"):
+        widgets.progress_bar(run)
+        st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
+    _log(run, last_lines=15)
+
+
+def _log(run: Run, last_lines: int = 0) -> None:
+    if lines := service().log_tail(run.run_id).splitlines():
+        st.code("\n".join(lines[-last_lines:]), language=None, wrap_lines=True)
+    else:
+        st.caption("Nothing has been logged.")
+
+
+def _details(run: Run) -> None:
+    kinds: dict[str, list[dict[str, str]]] = {}
+    for detail in runs.details(service().db, run.run_id):
+        data = {name.replace("_", " ").capitalize(): cell_text(value) for name, value in detail.data.items()}
+        row = {"Case": detail.case_id, "Arm": detail.arm, "At": point_label(detail.params), **data}
+        kinds.setdefault(detail.kind, []).append(row)
+    for kind, rows in kinds.items():
+        st.text(kind.replace("_", " ").capitalize())
+        st.dataframe(pd.DataFrame(rows).fillna(""), hide_index=True)
+    st.caption("Double-click a cell to read all of it." if kinds else "This run left no details.")
+
+
+def _samples(run: Run) -> None:
+    rows = [
+        {"Case": s.case_id, "Arm": s.arm, "At": point_label(s.params), "Metric": s.metric, "Value": s.value}
+        for s in runs.samples(service().db, run.run_id)
+    ]
+    if rows:
+        digits = st.column_config.NumberColumn(format="%.6g")  # the default shows a drift of 1e-6 as 0
+        st.dataframe(pd.DataFrame(rows), hide_index=True, column_config={"Value": digits})
+    else:
+        st.caption("This run left no samples.")
+
+
+def _settings(run: Run) -> None:
+    try:
+        defaults = as_json(load_suite(run.suite).settings())
+    except InputError:
+        defaults = {}
+    st.caption("To repeat it:")
+    st.code(words.command(run, defaults), language="bash", wrap_lines=True)
+    labels = {f"label {name}": value for name, value in run.labels.items()}
+    tables = (("Setting", run.settings), ("Fact", run.facts | labels))
+    for column, (title, values) in zip(st.columns(2, gap="large"), tables, strict=True):
+        with column:
+            rows = [(name, "unknown" if value is None else as_text(value)) for name, value in values.items()]
+            widgets.plain_table((title, "Value"), rows)

@@ -1,0 +1,52 @@
+import streamlit as st
+
+from bench.spec.display import point_label
+from bench.spec.registry import find_metric
+from dashboard import widgets, words
+from dashboard.charts import trend_chart
+from dashboard.state import service
+from storage import history, runs
+from storage.records import OPEN
+
+db = service().db
+
+st.title("Trends", anchor=False)
+workloads = {str(run.workload_id): run for run in runs.latest_of_workloads(db)}
+if not workloads:
+    widgets.nothing_yet("results")
+    st.stop()
+
+labels = words.workload_labels(list(workloads.values()))
+left, right = st.columns([3, 1])
+with left:
+    workload = widgets.linked_choice("Workload", "workload", labels)
+latest = workloads[workload]
+all_series = history.series_of_workload(db, workload)
+if not all_series:
+    st.info("The runs of this workload gave no results.")
+    st.stop()
+metrics = {series.metric: find_metric(latest.suite, series.metric) for series in all_series}
+with right:
+    metric = metrics[widgets.linked_choice("Metric", "metric", {name: m.label for name, m in metrics.items()})]
+
+direction = f" {metric.better.capitalize()} is better." if metric.better else ""
+st.text(f"{metric.definition}{direction}")
+chosen = [series for series in all_series if series.metric == metric.name]
+columns = min(2, len(chosen))
+for start in range(0, len(chosen), columns):
+    for column, series in zip(st.columns(columns), chosen[start:], strict=False):
+        with column.container(border=True):
+            st.text(point_label(series.params).capitalize() or metric.label)
+            alerts = history.alerts(db, series.series_id)
+            if points := history.points(db, series.series_id):
+                st.altair_chart(trend_chart(points, alerts, metric), width="stretch")
+            else:
+                st.info("No run has a value for this yet.")
+            for alert in alerts:
+                if alert.state != "dismissed":
+                    colour: widgets.Colour = "red" if alert.state in OPEN else "gray"
+                    widgets.notice(f"{alert.state} {alert.kind}", colour, alert.message)
+st.caption(
+    "Each point is a run, and opens it. Whiskers are its own 95% interval. A hollow point was timed while other "
+    "programs used the machine, and raises no alert. A dashed line is an alert: orange while open."
+)

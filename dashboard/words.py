@@ -1,0 +1,67 @@
+"""Records in words, for the pages."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from bench.spec.display import interval, number
+from bench.spec.series import differences
+from bench.spec.settings import as_text
+from bench.spec.suite import Metric
+from storage.records import MAIN_BRANCH, Result, Run
+
+
+def literal(text: str) -> str:
+    """Markdown that shows the text as it is. Escaping would not do: Streamlit finds links and emoji afterwards."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.split())} {fence}"
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else ""
+
+
+def duration(run: Run) -> str:
+    if not run.started_at or not run.finished_at:
+        return ""
+    minutes, seconds = divmod(round((run.finished_at - run.started_at).total_seconds()), 60)
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def heading(metric: Metric) -> str:
+    return f"{metric.label} ({metric.unit})" if metric.unit else metric.label
+
+
+def estimate(result: Result) -> str:
+    bounds = interval(result.ci_low, result.ci_high)
+    return f"{number(result.value)}  ({bounds})" if bounds else number(result.value)
+
+
+def setup(run: Run) -> str:
+    """What ran, on what."""
+    parts = [run.settings.get(name) for name in ("model", "engine", "dtype")]
+    branch = f"branch {run.branch}" if run.branch != MAIN_BRANCH else None
+    return " · ".join(str(part) for part in (*parts, run.hardware, branch) if part and part != "auto")
+
+
+def workload_labels(runs: list[Run]) -> dict[str, str]:
+    """A distinct label for each run's workload. One that looks like an earlier one says how it differs."""
+    labels: dict[str, str] = {}
+    first: dict[str, Run] = {}
+    for run in runs:
+        label = f"{run.benchmark} · {setup(run)}"
+        if changed := differences(first.setdefault(label, run).identity, run.identity):
+            label += " · " + ", ".join(f"{name} {run.identity.get(name) or 'unset'}" for name in changed)
+        labels[str(run.workload_id)] = label
+    return labels
+
+
+def command(run: Run, defaults: Mapping[str, Any]) -> str:
+    """The command line that repeats the run."""
+    changed = {name: value for name, value in run.settings.items() if value != defaults.get(name)}
+    words = ["inferwatch", "run", run.suite]
+    for name, value in changed.items():
+        words += ["--set", f"{name}={as_text(value)}"]
+    return shlex.join(words + ([f"--branch={run.branch}"] if run.branch != MAIN_BRANCH else []))

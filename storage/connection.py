@@ -1,0 +1,23 @@
+"""What every connection to one of our databases has in common."""
+
+from pathlib import Path
+
+import duckdb
+
+FILE_NAME = "inferwatch.duckdb"
+
+
+class StorageError(Exception):
+    """The database cannot be used. The message says why, and what to do."""
+
+
+def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "storage_compatibility_version": "v1.4.0",  # so that the DuckDB in a user's notebook can open it
+        "threads": 2,  # the machine is also being benchmarked
+    }
+    connection = duckdb.connect(path, read_only=read_only, config=config)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")
+    return connection

@@ -1,0 +1,123 @@
+"""The owner's connection: records in, records out, one thread at a time."""
+
+import dataclasses
+import json
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow
+
+from storage.connection import FILE_NAME, StorageError, connect
+from storage.migrate import migrate
+
+T = TypeVar("T")
+
+
+class Database:
+    """The caller makes sure that no other process of ours has the folder's database open."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._lock = threading.RLock()
+        self._in_transaction = False
+        self._snapshot_is_current = False
+        try:
+            self._connection = connect(self.path)
+        except duckdb.Error as error:
+            remedy = "Close that program" if "lock" in str(error) else "Restore it from a copy, or move it away"
+            raise StorageError(f"{self.path} cannot be opened: {error}\n{remedy}, then try again.") from error
+        try:
+            migrate(self._connection)
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Every write is inside one. An inner one joins the outer."""
+        with self._lock:
+            if self._in_transaction:
+                yield
+                return
+            self._connection.begin()
+            self._in_transaction, self._snapshot_is_current = True, False
+            try:
+                yield
+            except BaseException:
+                self._connection.rollback()
+                raise
+            else:
+                self._connection.commit()
+            finally:
+                self._in_transaction = False
+
+    def select(self, record: Callable[..., T], query: str, *arguments: object) -> list[T]:
+        """One record for each row, with the columns as keyword arguments."""
+        with self._lock:
+            cursor = self._connection.execute(query, [_to_cell(argument) for argument in arguments])
+            columns = [(name, str(kind)) for name, kind, *_ in cursor.description]
+            rows = cursor.fetchall()
+        return [
+            record(**{name: _from_cell(cell, kind) for (name, kind), cell in zip(columns, row, strict=True)})
+            for row in rows
+        ]
+
+    def execute(self, statement: str, *arguments: object) -> None:
+        with self.transaction():
+            self._connection.execute(statement, [_to_cell(argument) for argument in arguments])
+
+    def insert(self, table: str, rows: Sequence[Mapping[str, Any]], *, replace: bool = False) -> None:
+        """Through Arrow, which is a hundred times faster than executemany."""
+        if not rows:
+            return
+        columns = {name: [_to_cell(row[name]) for row in rows] for name in rows[0]}
+        with self.transaction():
+            self._connection.register("incoming", pyarrow.table(columns))
+            self._connection.execute(f"INSERT {'OR REPLACE' * replace} INTO store.{table} BY NAME FROM incoming")
+            self._connection.unregister("incoming")
+
+    def snapshot(self) -> Path:
+        """A copy that other processes may open, with everything committed so far."""
+        target = self.path.parent / "snapshot" / FILE_NAME
+        with self._lock:
+            if not (self._snapshot_is_current and target.exists()):
+                self._connection.execute("CHECKPOINT")
+                target.parent.mkdir(exist_ok=True)
+                partial = target.with_suffix(".partial")
+                # In another process: if this one opened and closed the file, it would lose DuckDB's lock on it.
+                copy = subprocess.run(["cp", self.path, partial], capture_output=True, text=True, check=False)
+                if copy.returncode:
+                    partial.unlink(missing_ok=True)
+                    raise StorageError(f"The database could not be copied for the query: {copy.stderr.strip()}")
+                partial.replace(target)
+                self._snapshot_is_current = True
+        return target
+
+
+def as_row(record: Any, **more: object) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)} | more
+
+
+def _to_cell(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).replace(tzinfo=None)
+    if isinstance(value, dict | list):
+        # As typed, so that LIKE finds it; but a lone surrogate, which UTF-8 cannot hold, becomes "?".
+        value = json.dumps(value, ensure_ascii=False)
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def _from_cell(value: Any, kind: str) -> Any:
+    if isinstance(value, datetime):
+        return value.replace(tzinfo=UTC)
+    return json.loads(value) if kind == "JSON" and value is not None else value

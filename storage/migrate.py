@@ -1,0 +1,37 @@
+"""Numbered SQL files, each applied in one transaction with its version row. None is edited after a release."""
+
+from pathlib import Path
+
+import duckdb
+
+from storage.connection import StorageError
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+
+def migrate(connection: duckdb.DuckDBPyConnection, folder: Path = MIGRATIONS) -> None:
+    scripts = {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
+    current = _version(connection)
+    if current > max(scripts):
+        raise StorageError(
+            f"The database has format {current}, from a newer Inferwatch; this one knows up to {max(scripts)}. "
+            "Upgrade Inferwatch."
+        )
+    for version in sorted(number for number in scripts if number > current):
+        connection.begin()
+        try:
+            connection.execute("CREATE SCHEMA IF NOT EXISTS store")
+            connection.execute("CREATE TABLE IF NOT EXISTS store.migrations (version INTEGER, applied_at TIMESTAMP)")
+            connection.execute(scripts[version].read_text())
+            connection.execute("INSERT INTO store.migrations VALUES (?, now())", [version])
+        except BaseException:
+            connection.rollback()
+            raise
+        connection.commit()
+
+
+def _version(connection: duckdb.DuckDBPyConnection) -> int:
+    try:
+        return int(connection.execute("SELECT max(version) FROM store.migrations").fetchall()[0][0])
+    except duckdb.CatalogException:
+        return 0

@@ -1,0 +1,41 @@
+"""Runs a user's SQL in a child process that can be killed, on a read-only snapshot.
+
+Guards inside the owner would not do: a SELECT can hide a DELETE, and a query can outrun DuckDB's own limits.
+"""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MAX_ROWS = 100_000
+MAX_SECONDS = 30.0
+
+
+class QueryError(Exception):
+    """The query is wrong, or too much."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    columns: list[str]
+    types: list[str]
+    rows: list[list[Any]]  # JSON values; times are ISO text
+    cut: bool  # there were more rows than the limit
+
+
+def run_query(snapshot: Path, query: str, max_rows: int = MAX_ROWS, seconds: float = MAX_SECONDS) -> Answer:
+    request = json.dumps({"snapshot": str(snapshot), "query": query, "max_rows": max_rows, "seconds": seconds})
+    command = [sys.executable, "-P", "-m", "storage.sandbox_child"]
+    try:
+        child = subprocess.run(command, input=request, capture_output=True, text=True, timeout=seconds, check=False)
+    except subprocess.TimeoutExpired:
+        raise QueryError(f"The query was stopped after {seconds:g} s. Filter or aggregate more.") from None
+    if child.returncode:
+        raise QueryError("The query crashed, most likely for want of memory. Filter or aggregate more.")
+    reply = json.loads(child.stdout)
+    if "error" in reply:
+        raise QueryError(reply["error"])
+    return Answer(**reply)
