@@ -8,13 +8,13 @@ from transformers import DynamicCache
 
 
 @cache
-def _arguments(model_class: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(model_class.forward).parameters)
+def _parameters(function: Any) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
 
 
 def cache_argument(module: Any) -> str | None:
     """The name under which the module takes its cache and returns it. None if it keeps none."""
-    accepted = _arguments(type(module))
+    accepted = _parameters(type(module).forward)
     return next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None)
 
 
@@ -23,7 +23,7 @@ def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Any, Any]:
     name = cache_argument(module)
     assert name is not None, "checked when the model is loaded"
     for optional in ("logits_to_keep", "position_ids"):
-        if optional not in _arguments(type(module)):
+        if optional not in _parameters(type(module).forward):
             arguments.pop(optional, None)
     output = module(**arguments, **{name: cache}, use_cache=True)
     return output, getattr(output, name)

@@ -6,7 +6,6 @@ import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
 from typing import Any, Literal, TypeVar
 
 from bench.spec.errors import InputError, unknown
@@ -110,7 +109,6 @@ def like(cls: type, name: str) -> Any:
     return dataclasses.field(default=default, metadata=original.metadata)
 
 
-@cache
 def declared(cls: type) -> dict[str, Setting]:
     hints = typing.get_type_hints(cls)
     settings = {}
@@ -124,7 +122,7 @@ def declared(cls: type) -> dict[str, Setting]:
 
 def parse_settings(cls: type[T], values: Mapping[str, object]) -> T:
     """The given values, checked, on top of the defaults."""
-    settings = declared(typing.cast(type, cls))
+    settings = declared(cls)
     for name in values:
         if name not in settings:
             raise unknown("setting", name, settings)
