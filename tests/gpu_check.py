@@ -11,7 +11,6 @@ import threading
 import time
 from pathlib import Path
 
-from bench.engines.device import Placement
 from bench.measure.context import Context
 from bench.service.executor import execute
 from bench.service.gpus import find_gpus
@@ -23,7 +22,7 @@ from bench.spec.settings import as_json, parse_settings
 from bench.suites.retrieval.index import IndexSettings, build_index
 from bench.suites.retrieval.starter import library_documents
 from storage.records import Check, Result
-from tests.models import write_model
+from tests.models import CPU, write_model
 
 FAMILY = {"vocab_size": 49_152, "head_dim": 64, "max_position_embeddings": 8192, "initializer_range": 0.02}
 SHAPES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
@@ -37,7 +36,7 @@ def plan(folder):
     retriever = folder / "retriever"
     building = IndexSettings(model=small, embedder=write_model(folder / "embedder", "bert"), cases=16)
     # On the CPU: this process must not hold the GPU, and the reference lists then come from another device.
-    build_index(library_documents()[:200], retriever, building, Placement("cpu", "float32", 1), Context(lambda _: 0))
+    build_index(library_documents()[:200], retriever, building, CPU, Context(lambda _: 0))
     drafting = {"model": large, "p_min": 0, "cases": 4}
     return [
         ("throughput", {"model": small, "concurrency": [1, 32], "output_tokens": 32}, {}),

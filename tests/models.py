@@ -4,8 +4,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from bench.engines.device import Placement
+from bench.engines.model import load_model
+from bench.spec.common import ModelSettings
 from bench.suites.prompts import BUILT_IN
 
+CPU = Placement("cpu", "float32", 1)
 END, START = "<|end|>", "<|start|>"
 CHAT = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -54,3 +58,20 @@ def write_model(folder, kind="llama", *, seed=0, noise=0.0, words=None, **config
     module.save_pretrained(folder)
     (words or tokenizer()).save_pretrained(folder)
     return str(folder)
+
+
+def load(folder):
+    return load_model(ModelSettings(model=str(folder)), CPU)
+
+
+@torch.no_grad()
+def plain_logits(model, tokens):
+    """The next token's logits from one uncached call: what every decoder is checked against."""
+    return model.module(torch.tensor([list(tokens)]), use_cache=False).logits[0, -1].float()
+
+
+def plain_greedy(model, prompt, limit, end_tokens=()):
+    tokens = []
+    while len(tokens) < limit and not set(tokens[-1:]) & set(end_tokens):
+        tokens.append(int(plain_logits(model, [*prompt, *tokens]).argmax()))
+    return tokens

@@ -1,0 +1,77 @@
+import os
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from bench.service.home import Home
+from bench.spec import registry
+from storage.database import Database
+
+ROOT = Path(__file__).parent.parent
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Installs the stub suite as a plug-in, and keeps the tests off the user's data, slots and GPUs."""
+    site = tmp_path_factory.mktemp("site")
+    (record := site / "stub-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: stub\nVersion: 1\n")
+    (record / "entry_points.txt").write_text(f"[{registry.GROUP}]\nstub = tests.stub:SUITE\n")
+    scratch = str(tmp_path_factory.mktemp("scratch"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", [*sys.path, str(site)])
+        patch.setattr(tempfile, "tempdir", scratch)
+        patch.setenv("TMPDIR", scratch)
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, (site, ROOT))))
+        patch.setenv("INFERWATCH_HOME", str(tmp_path_factory.mktemp("unused-home")))
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        registry._entries.cache_clear()
+        yield
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home.open(tmp_path / "home")
+
+
+@pytest.fixture
+def db(home):
+    with closing(Database(home.path)) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny random model, by the arguments of `write_model`. Each is written once."""
+    from tests.models import write_model
+
+    folders = {}
+
+    def folder(kind="llama", **options):
+        key = repr((kind, options))
+        if key not in folders:
+            folders[key] = write_model(tmp_path_factory.mktemp(kind), kind, **options)
+        return folders[key]
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def retriever_folder(tiny, tmp_path_factory):
+    from bench.measure.context import Context
+    from bench.suites.retrieval.index import IndexSettings, build_index
+    from bench.suites.retrieval.starter import library_documents
+    from tests.models import CPU
+
+    folder = tmp_path_factory.mktemp("built") / "retriever"
+    settings = IndexSettings(model=tiny(hidden_size=128), embedder=tiny("bert"), cases=12)
+    build_index(library_documents()[:120], folder, settings, CPU, Context(lambda _: None))
+    return folder

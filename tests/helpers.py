@@ -1,0 +1,69 @@
+"""What tests of the service share."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from bench.service.client import find_service
+from bench.service.config import Config
+from bench.service.outcome import Outcome
+from bench.service.recording import record
+from bench.service.requests import RunRequest, prepare
+from bench.suites.child import measure
+from storage import runs
+
+PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
+NO_CONFIG = Config(ZoneInfo("UTC"))
+FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
+
+
+def eventually(condition, seconds=60):
+    """The condition's value, once it is true. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.03)
+    return value
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def inferwatch(home, *arguments, **options):
+    command = [*PROGRAM, "--home", home.path, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+@contextmanager
+def serving(home, *arguments):
+    """The real service in a process of its own. Yields that process and its address."""
+    home.withdraw()
+    with (home.path.parent / "service.log").open("a") as log:
+        command = [*PROGRAM, "serve", "--home", home.path, "--port", "0", "--no-starter", *arguments]
+        process = subprocess.Popen(command, stdout=log, stderr=log)
+    try:
+        eventually(lambda: process.poll() is not None or home.announced())
+        assert process.poll() is None, Path(log.name).read_text()
+        yield process, find_service(home).url
+    finally:
+        if process.poll() is None:
+            os.kill(process.pid, signal.SIGTERM)
+        process.wait(60)
+
+
+def store_run(db, night=0, *, suite="stub", trigger="schedule", branch=None, **settings):
+    """Runs a suite in this process, and stores it as that night's run."""
+    run, job = prepare(RunRequest(suite, settings=settings, branch=branch), NO_CONFIG, trigger)
+    events, started_at = [], FIRST_NIGHT + timedelta(days=night)
+    measure(job, Path(), events.append)
+    record(db, replace(run, queued_at=started_at), Outcome("succeeded", None, started_at, started_at, "w", events))
+    return runs.find(db, run.run_id)

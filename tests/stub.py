@@ -1,0 +1,63 @@
+"""A plug-in suite without torch, which does what a test asks of it within a fraction of a second."""
+
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.measure.intervals import median
+from bench.spec.common import RunSettings, prompts_setting
+from bench.spec.errors import RunError
+from bench.spec.events import Caution, Resolved
+from bench.spec.settings import Role, setting
+from bench.spec.suite import Metric, Suite
+from storage.records import Check, Detail, Sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(RunSettings):
+    speed: float = setting(100.0, Role.FACT, "What it reports.")
+    size: int = setting(1, Role.IDENTITY, "Starts another series.")
+    then: str = setting("end", Role.INCIDENTAL, "What it does.", choices=("end", "fail", "raise", "die", "disturb"))
+    wait_for: str = setting("", Role.INCIDENTAL, "It waits until this file exists.")
+    text: str = setting("hello", Role.INCIDENTAL, "Goes into the log, a detail and a warning.")
+    prompts: str = prompts_setting()
+
+
+def run(settings, bench):
+    bench.emit(Resolved("Stub CPU", {"device": "cpu", "dtype": "float32"}))
+    print(settings.text)
+    yield Detail("case-1", "only", "output", {"output": settings.text, "prompts": bench.inputs.get("prompts")})
+    for case in range(7):
+        yield Sample(f"case-{case + 1}", "only", "speed", settings.speed + case - 3)
+    if settings.wait_for:
+        helper = subprocess.Popen(["sleep", "60"])
+        bench.progress(f"Waiting as {os.getpid()} {helper.pid}", 0.5)
+        while not Path(settings.wait_for).exists():
+            time.sleep(0.02)
+    if settings.then == "fail":
+        raise RunError(settings.text)
+    if settings.then == "raise":
+        raise ZeroDivisionError("nothing to divide by")
+    if settings.then == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def summarise(settings, samples):
+    yield median([sample.value for sample in samples]).result("speed", {})
+    yield Check("speed", settings.speed > 10, "speed must be over 10.")
+    if settings.text != Settings.text or settings.then == "disturb":
+        yield Caution(settings.text, disturbed=settings.then == "disturb")
+
+
+SUITE = Suite(
+    name="stub",
+    question="Does the service work?",
+    version=1,
+    settings=Settings,
+    metrics=(Metric("speed", "Speed", "units/s", "higher", "timing", "What the settings say.", headline=True),),
+    run="tests.stub:run",
+    summarise=summarise,
+)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from bench.measure import intervals
+
+positive = st.lists(st.floats(0.01, 1000), min_size=2, max_size=40)
+
+
+@pytest.mark.parametrize("df", [1, 2, 3, 7, 30, 200, 5000, 100_000])
+def test_t_equals_scipy(df):
+    assert intervals.t_critical(df) == pytest.approx(stats.t.ppf(0.975, df), rel=1e-5)
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_wilson_and_the_sign_test_equal_scipy(wins, losses):
+    exact = stats.binomtest(wins, wins + losses)
+    estimate = intervals.proportion([1] * wins + [0] * losses)
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(exact.proportion_ci(method="wilson")), abs=1e-9)
+    assert intervals.sign_test(wins, losses) == pytest.approx(exact.pvalue)
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=6, max_size=200))
+def test_the_median_interval_equals_scipy(values):
+    estimate = intervals.median(values)
+    assert (estimate.low, estimate.high) == tuple(stats.quantile_test(values).confidence_interval())
+
+
+@given(st.integers(2, 40), st.integers(0, 999))
+def test_the_paired_ratio_equals_a_paired_t_interval_on_logarithms(n, seed):
+    ours, theirs = np.random.default_rng(seed).lognormal(size=(2, n))
+    expected = np.exp(stats.ttest_rel(np.log(ours), np.log(theirs)).confidence_interval())
+    estimate = intervals.paired_ratio(ours, theirs)
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(expected), rel=1e-3)
+
+
+@given(positive, st.floats(0.01, 100))
+def test_a_change_of_unit_scales_a_ratio_and_its_interval(values, factor):
+    plain, scaled = (intervals.ratio_of_sums([v * f for v in values], values[::-1]) for f in (1, factor))
+    assert scaled[:3] == pytest.approx([factor * bound for bound in plain[:3]])
+
+
+def _accepted_and_drafted(rng):
+    drafted = rng.integers(5, 40, 12)
+    return intervals.share(rng.binomial(drafted, rng.beta(7, 3, 12)), drafted)  # each prompt has its own rate
+
+
+def _wins_and_losses(rng):
+    wins, losses, _ = rng.multinomial(16, [0.25, 0.1, 0.65])
+    return intervals.paired_gain(wins, losses, 16)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "truth"),
+    [
+        (lambda rng: intervals.median(rng.lognormal(size=6)), 1),
+        (lambda rng: intervals.ratio_of_sums(rng.gamma(6, 1, 16), rng.gamma(3, 1, 16)), 2),
+        (_accepted_and_drafted, 0.7),
+        (_wins_and_losses, 0.15),
+    ],
+)
+def test_intervals_hold_the_truth_about_95_times_in_100(estimate, truth):
+    rng = np.random.default_rng(0)
+    assert 0.93 <= np.mean([not estimate(rng).excludes(truth) for _ in range(2000)]) <= 0.99
+
+
+def test_too_little_is_unknown_and_never_zero():
+    assert intervals.median([1, 2, 3, 4, 5]) == (3, None, None, 5)
+    assert intervals.paired_ratio([4], [2]) == (2, None, None, 1)
+    for nothing in (intervals.median([]), intervals.proportion([]), intervals.share([0, 0], [0, 0])):
+        assert nothing == (None, None, None, 0)
