@@ -33,18 +33,17 @@ def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric
         axis=alt.Axis(format=time_format, tickCount=5),
     )
     small = 0 < frame["value"].abs().max() < 1e-3
-    y = alt.Y(
-        "value:Q",
-        title=heading(metric),
-        scale=alt.Scale(zero=metric.judge != "timing"),
-        axis=alt.Axis(format="~e" if small else ",~r", tickCount=5),
-    )
+
+    def y(field: str) -> alt.Y:
+        axis = alt.Axis(format="~e" if small else ",~r", tickCount=5)
+        return alt.Y(f"{field}:Q", title=heading(metric), scale=alt.Scale(zero=metric.judge != "timing"), axis=axis)
+
     base = alt.Chart(frame).encode(x=x)
     layers: list[Any] = [
-        base.mark_rule(color=GREY, opacity=0.7).encode(y=y.field("low"), y2="high:Q"),
-        base.transform_filter("datum.counts").mark_line(color=BLUE).encode(y=y),
+        base.mark_rule(color=GREY, opacity=0.7).encode(y=y("low"), y2="high:Q"),
+        base.transform_filter("datum.counts").mark_line(color=BLUE).encode(y=y("value")),
         base.mark_point(size=70, opacity=1, color=BLUE, cursor="pointer").encode(
-            y=y,
+            y=y("value"),
             fill=alt.condition("datum.counts", alt.value(BLUE), alt.value("transparent")),
             href="link:N",
             tooltip=["Started:N", "Value:N", "95% interval:N", "Samples:N", "Machine:N", "Run:N"],

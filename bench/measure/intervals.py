@@ -120,7 +120,7 @@ def _ratio_and_error(numerators: Sequence[float], denominators: Sequence[float])
 
 
 def _on_log_scale(value: float, log_error: float, n: int) -> Estimate:
-    if n < 2:
+    if log_error < 1e-12:  # one value, or equal ones: a few of them cannot show that nothing ever varies
         return Estimate(value, None, None, n)
     factor = math.exp(t_critical(n - 1) * log_error)
     return Estimate(value, value / factor, value * factor, n)

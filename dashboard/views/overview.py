@@ -50,10 +50,10 @@ def attention() -> None:
 def card(run: Run) -> None:
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"#### {words.literal(run.benchmark)}", width="content")
-            st.text(f"{words.setup(run)} · {words.when(run.started_at)}", width="stretch")
+            st.markdown(f"#### {words.literal(run.benchmark)}", width="stretch")
             widgets.trend_link(run.workload_id)
             widgets.run_link(run.run_id)
+        st.text(f"{words.setup(run)} · {words.when(run.started_at)}")
         widgets.results_tables(run, headline_only=True)
         widgets.verdicts(run, passed_too=False)
 

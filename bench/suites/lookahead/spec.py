@@ -94,6 +94,7 @@ SUITE = Suite(
             None,
             None,
             "The expected score of picking any possible answer at random. Exact, so it has no interval.",
+            headline=True,
         ),
         Metric("cut_off_rate", "Cut off", "share", "lower", None, "Answers that had not ended at output_tokens."),
         Metric(
