@@ -3,7 +3,11 @@
 import streamlit as st
 
 st.set_page_config(page_title="Inferwatch", page_icon="📈", layout="wide")
-st.html("<style>[data-testid='stMainBlockContainer'] { padding-top: 4rem; max-width: 90rem }</style>")
+# A user's name for something is a code span, which keeps it literal. In a heading it should not look like one.
+st.html("""<style>
+[data-testid='stMainBlockContainer'] { padding-top: 4rem; max-width: 90rem }
+:is(h1, h4) code { all: unset !important }
+</style>""")
 st.navigation(
     [
         st.Page("views/overview.py", title="Overview", default=True),

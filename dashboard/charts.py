@@ -24,7 +24,7 @@ def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric
     frame = pd.DataFrame(_point_row(point, metric) for point in points)
     first, last = points[0].started_at, points[-1].started_at
     margin = max((last - first) / 30, timedelta(minutes=5))
-    span = [(first - margin).timestamp() * 1000, (last + margin).timestamp() * 1000]
+    span = [f"{moment:%Y-%m-%dT%H:%M:%SZ}" for moment in (first - margin, last + margin)]
     time_format = "%b %d" if last - first > timedelta(days=6) else "%b %d %H:%M"
     x = alt.X(
         "time:T",

@@ -39,7 +39,7 @@ def test_the_paired_ratio_equals_a_paired_t_interval_on_logarithms(n, seed):
 @given(positive, st.floats(0.01, 100))
 def test_a_change_of_unit_scales_a_ratio_and_its_interval(values, factor):
     plain, scaled = (intervals.ratio_of_sums([v * f for v in values], values[::-1]) for f in (1, factor))
-    assert scaled[:3] == pytest.approx([factor * bound for bound in plain[:3]])
+    assert scaled[:3] == pytest.approx([bound and factor * bound for bound in plain[:3]])
 
 
 def _accepted_and_drafted(rng):
@@ -69,5 +69,6 @@ def test_intervals_hold_the_truth_about_95_times_in_100(estimate, truth):
 def test_too_little_is_unknown_and_never_zero():
     assert intervals.median([1, 2, 3, 4, 5]) == (3, None, None, 5)
     assert intervals.paired_ratio([4], [2]) == (2, None, None, 1)
+    assert intervals.ratio_of_sums([4, 8], [2, 4]) == (2, None, None, 2)
     for nothing in (intervals.median([]), intervals.proportion([]), intervals.share([0, 0], [0, 0])):
         assert nothing == (None, None, None, 0)

@@ -1,0 +1,120 @@
+"""The config file and its schedules."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.service.config import Benchmark, load_config, write_first_config
+from bench.service.cron import Cron
+from bench.service.requests import RunRequest, prepare
+from bench.service.scheduler import Scheduler
+from bench.spec.errors import InputError
+from storage import runs
+from tests.helpers import NO_CONFIG
+
+BERLIN = ZoneInfo("Europe/Berlin")
+HEAD = '[benchmarks.mine]\nsuite = "numerics"\n'
+
+
+def utc(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def slots(line, start, count, zone=BERLIN):
+    found = [utc(start)]
+    for _ in range(count):
+        found.append(Cron.parse(line, zone).next_after(found[-1]))
+    return [f"{slot:%m-%d %H:%M}" for slot in found[1:]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("timezon = 'UTC'", "unknown key 'timezon'. Did you mean 'timezone'"),
+        ("timezone = 'Europe/Berln'", "Did you mean 'Europe/Berlin'"),
+        ("timezone = 2", "timezone must be text"),
+        ("gpus = 2", "list of device indices"),
+        ("a = b", "not valid TOML.*line 1"),
+        ("[benchmarks]\nsuite = 'numerics'", "inside a named table"),
+        ("[benchmarks.mine]", "suite is missing"),
+        ("[benchmarks.mine]\nsuite = 'numeric'", "Did you mean 'numerics'"),
+        (HEAD + "cases = 3", r"\[benchmarks.mine\]: unknown key 'cases'"),
+        (HEAD + "settings = { cases = 'x' }", r"\[benchmarks.mine\]: settings: cases must be a whole number"),
+        (HEAD + "settings = { batch_sizes = 64 }", "Set output_tokens above 64"),
+        (HEAD + "schedule = '0 25 * * *'", r"\[benchmarks.mine\]: schedule: .*bad hour.*five fields"),
+        (HEAD + "schedule = '0 0 2 * * *'", "wrong number of fields"),
+        (HEAD + "schedule = '0 0 30 2 *'", "is no cron line"),
+    ],
+)
+def test_a_mistake_names_its_place_and_the_fix(home, text, message):
+    home.config.write_text(text)
+    with pytest.raises(InputError, match=f"^{re.escape(str(home.config))}: .*{message}"):
+        load_config(home.config)
+
+
+def test_the_first_config_declares_nothing_and_its_comments_are_valid(home):
+    write_first_config(home.config)
+    config = load_config(home.config)
+    assert not config.declared
+    assert {each.suite for each in config.starters.values()} == {
+        *("throughput", "speculative", "lookahead", "retrieval", "numerics")
+    }
+    home.config.write_text(re.sub(r"(?m)^# (\[|\w+ = )", r"\1", home.config.read_text()))
+    assert load_config(home.config).declared.items() > config.starters.items()
+
+
+def test_paths_are_relative_to_the_config_and_hub_names_are_left_alone(home):
+    (home.path / "local").mkdir()
+    home.config.write_text(HEAD + "settings = { model = 'local', tokenizer = 'org/name', prompts = 'p.txt' }")
+    expected = {"model": str(home.path / "local"), "tokenizer": "org/name", "prompts": str(home.path / "p.txt")}
+    assert load_config(home.config).declared["mine"].settings == expected
+
+
+def test_weekdays_are_numbered_as_cron_numbers_them():
+    assert slots("0 2 * * 1-5", "2026-01-02 12:00", 2) == ["01-05 01:00", "01-06 01:00"]  # from a Friday
+    assert slots("0 2 * * 0", "2026-01-02", 1) == slots("0 2 * * 7", "2026-01-02", 1) == ["01-04 01:00"]
+
+
+def test_a_day_and_a_weekday_mean_either():
+    assert slots("0 12 13 * 5", "2026-01-08", 3) == ["01-09 11:00", "01-13 11:00", "01-16 11:00"]
+
+
+def test_a_nightly_run_happens_once_in_the_nights_when_clocks_change():
+    assert slots("30 2 * * *", "2026-03-28", 3) == ["03-28 01:30", "03-29 01:00", "03-30 00:30"]
+    assert slots("30 2 * * *", "2026-10-24", 3) == ["10-24 00:30", "10-25 00:30", "10-26 01:30"]
+
+
+@given(st.integers(0, 59), st.integers(1, 12), st.integers(0, 6), st.integers(0, 500_000))
+def test_the_next_slot_equals_that_of_a_search_by_the_minute(minute, every, weekday, offset):
+    zone, moment = ZoneInfo("Asia/Kolkata"), utc("2026-01-01") + timedelta(minutes=offset)
+    later = ((moment + timedelta(minutes=n)).astimezone(zone) for n in range(1, 11_000))
+    expected = next(t for t in later if (t.minute, t.hour % every, t.isoweekday() % 7) == (minute, 0, weekday))
+    assert Cron.parse(f"{minute} */{every} * * {weekday}", zone).next_after(moment) == expected
+
+
+def test_a_slot_fires_once_and_missed_slots_make_one_run(db):
+    fired, nightly = [], Benchmark("nightly", "stub", {}, Cron.parse("0 2 * * *", BERLIN))
+
+    def count_at(moment, benchmark=nightly):
+        Scheduler(db, [benchmark], fired.append).queue_due(utc(moment))  # a new one, as after a restart
+        return len(fired)
+
+    moments = ("01-01 12:00", "01-02 00:59", "01-02 01:00", "01-02 01:00", "01-09 12:00", "01-09 13:00")
+    assert [count_at(f"2026-{moment}") for moment in moments] == [0, 0, 1, 1, 2, 2]
+    assert count_at("2026-01-09 15:00", replace(nightly, schedule=Cron.parse("@hourly", BERLIN))) == 2
+
+
+def test_a_fast_schedule_does_not_pile_runs_up(db):
+    def enqueue(benchmark):
+        run, job = prepare(RunRequest("stub", benchmark.name), NO_CONFIG, "schedule")
+        runs.enqueue(db, run, job.to_json())
+
+    scheduler = Scheduler(db, [Benchmark("often", "stub", {}, Cron.parse("* * * * *", BERLIN))], enqueue)
+    for minute in range(5):
+        scheduler.queue_due(utc(f"2026-01-01 00:0{minute}"))
+    assert len(runs.pending(db)) == 1

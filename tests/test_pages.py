@@ -1,0 +1,137 @@
+"""The pages, through Streamlit's own test runner."""
+
+import shlex
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+import dashboard
+from bench.cli.main import build_parser
+from bench.service.service import Service
+from bench.spec.registry import find_metric, load_suite, suite_names
+from bench.spec.settings import as_json
+from dashboard import state, words
+from dashboard.charts import trend_chart
+from storage import history, runs
+from tests.helpers import NO_CONFIG, store_run
+
+MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
+
+
+@pytest.fixture
+def db(home):
+    """That of a service whose queue is not started."""
+    with closing(Service(home, NO_CONFIG)) as service:
+        state.bind(service)
+        yield service.db
+
+
+def page(name, **parameters):
+    app = AppTest.from_file(Path(dashboard.__file__).with_name("app.py"), default_timeout=60)
+    app.switch_page(f"views/{name}.py").query_params.update(parameters)
+    return drawn(app)
+
+
+def drawn(pending):
+    app = pending.run()
+    assert not app.exception
+    return app
+
+
+def text(app):
+    return " ".join(element.value for element in app.text)
+
+
+def html(app):
+    return " ".join(element.proto.body for element in app.get("html"))
+
+
+def press(app, label):
+    return drawn(next(button for button in app.button if button.label == label).click())
+
+
+@pytest.mark.parametrize("name", ["overview", "trends", "runs"])
+def test_an_empty_page_says_what_to_do(db, name):
+    assert "Start a run here" in page(name).info[0].value
+
+
+def test_every_suites_results_and_trends_are_drawn(db, tiny, retriever_folder):
+    small = {"model": tiny(), "output_tokens": 10}
+    for suite, settings in {
+        "throughput": small | {"prompt_tokens": 4},
+        "speculative": small | {"draft": tiny(), "cases": 2, "p_min": 0},
+        "lookahead": small | {"cases": 2},
+        "numerics": small | {"cases": 1},
+        "retrieval": {"model": str(retriever_folder)},
+    }.items():
+        _, run = (store_run(db, night, suite=suite, **settings) for night in range(2))
+        detail, overview = html(page("runs", run=run.run_id)), html(page("overview"))
+        for metric in load_suite(suite).metrics:
+            assert words.heading(metric) in detail
+            assert (words.heading(metric) in overview) == metric.headline
+            series = [each for each in history.series_of_workload(db, run.workload_id) if each.metric == metric.name]
+            assert len(page("trends", workload=run.workload_id, metric=metric.name).get("vega_lite_chart")) == len(
+                series
+            )
+
+
+def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):
+    stored = [store_run(db, night, speed=100 if night < 7 else 70) for night in range(10)]
+    store_run(db, 10, speed=20, then="disturb")
+    for name in ("overview", "trends"):
+        assert "Speed went from 100 to 70.0" in text(page(name))
+    (alert,) = history.open_alerts(db)
+    chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric("stub", "speed"))
+    assert list(chart.layer[0].data["time"]) == [stored[7].started_at]
+    assert list(chart.layer[-1].data["counts"]) == [True] * 10 + [False]
+
+
+def test_a_models_text_is_never_read_as_markup(db):
+    run = store_run(db, text=MARKUP, model=MARKUP)
+    for app in (page("overview"), page("runs", run=run.run_id)):
+        assert MARKUP in text(app)
+        assert "<img" not in html(app)
+        assert not any("site.example" in element.value for element in (*app.markdown, *app.caption, *app.title))
+
+
+def test_the_command_on_a_runs_page_repeats_it(db):
+    run = store_run(db, text="a 'b' $(c)", size=3, branch="-x")
+    command = words.command(run, as_json(load_suite("stub").settings()))
+    arguments = build_parser().parse_args(shlex.split(command)[1:])
+    again = store_run(db, 1, branch=arguments.branch, **dict(pair.split("=", 1) for pair in arguments.set))
+    assert (again.workload_id, again.settings) == (run.workload_id, run.settings)
+
+
+def test_workloads_that_look_alike_say_how_they_differ(db):
+    first, second = words.workload_labels([store_run(db), store_run(db, size=2)]).values()
+    assert second == f"{first} · size 2"
+
+
+def test_the_form_of_every_suite_queues_its_defaults(db):
+    for suite in suite_names():
+        press(page("new_run", target=suite), "Queue the run")
+        assert runs.recent(db, 1)[0].settings == as_json(load_suite(suite).settings())
+
+
+def test_the_form_keeps_a_wrong_value_and_explains_it(db):
+    app = page("new_run", target="stub")
+    app.text_input(key="stub/size").set_value("big")
+    assert "size must be a whole number" in text(press(app, "Queue the run"))
+    assert (app.text_input(key="stub/size").value, runs.pending(db)) == ("big", [])
+
+
+def test_a_queued_run_is_cancelled_from_its_page(db):
+    press(page("new_run", target="stub"), "Queue the run")
+    (run,) = runs.pending(db)
+    press(page("runs", run=run.run_id), "Cancel the run")
+    assert runs.find(db, run.run_id).status == "cancelled"
+
+
+def test_the_sql_page_shows_rows_or_the_error(db):
+    store_run(db)
+    app = press(page("sql"), "Run the query")
+    assert list(app.dataframe[0].value["value"]) == [100]
+    app.text_area[0].set_value("FROM nowhere")
+    assert "nowhere does not exist" in press(app, "Run the query").code[0].value

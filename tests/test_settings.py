@@ -1,0 +1,148 @@
+"""Settings, the run protocol and the series key."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.spec.errors import InputError, RunError
+from bench.spec.events import Fact, decode, encode
+from bench.spec.job import Job
+from bench.spec.registry import load_suite
+from bench.spec.series import digest, series_id, workload_identity
+from bench.spec.settings import Role, as_json, as_text, declared, parse_settings, setting
+from bench.suites.lookahead.problems import FAMILIES, generate
+from bench.suites.prompts import BUILT_IN
+from bench.suites.throughput.spec import SUITE, Settings
+from scripts import write_reference
+from storage.records import Detail
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+RESOLVED = {"device": "cpu", "dtype": "float32", "threads": 2}
+
+
+def key(suite=SUITE, hardware="CPU", branch="main", hashes=None, **given):
+    settings = as_json(parse_settings(suite.settings, RESOLVED | given))
+    return digest(workload_identity(suite, settings, hashes or {}, hardware, branch))
+
+
+@pytest.mark.parametrize(("given", "parsed"), [("1,2, 4", (1, 2, 4)), (8, (8,)), ("[1,2]", (1, 2)), ([2, 2], (2,))])
+def test_a_list_is_written_with_commas_and_one_value_is_a_list(given, parsed):
+    assert parse_settings(Settings, {"concurrency": given}).concurrency == parsed
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"concurency": 1}, "Did you mean 'concurrency'"),
+        ({"repeats": "many"}, "repeats must be a whole number, such as 6; got 'many'"),
+        ({"repeats": True}, "whole number"),
+        ({"repeats": 2.5}, "whole number"),
+        ({"repeats": 0}, "at least 1"),
+        ({"top_p": "nan"}, "must be a number"),
+        ({"top_p": 2}, "at most 1"),
+        ({"concurrency": []}, "at least one value"),
+        ({"dtype": "bf16"}, "Choose from: auto, float32, bfloat16"),
+        ({"model": " "}, "model is empty"),
+    ],
+)
+def test_a_wrong_setting_names_the_fix(given, message):
+    with pytest.raises(InputError, match=message):
+        parse_settings(Settings, given)
+
+
+@given(st.sampled_from(list(declared(Settings).values())), JSON | st.floats())
+def test_any_value_is_refused_or_survives_being_written_on_a_command_line(declaration, value):
+    try:
+        parsed = declaration.parse(value)
+    except InputError:
+        return
+    assert declaration.parse(as_text(parsed)) == parsed
+
+
+@given(st.dictionaries(st.text(), JSON, max_size=3))
+def test_an_event_is_one_line_and_comes_back_equal(data):
+    line = encode(event := Detail("case", "arm", "kind", data))
+    assert "\n" not in line
+    assert decode(line) == event
+
+
+def test_a_number_that_is_not_finite_travels_as_unknown():
+    assert decode(encode(Fact("x", [math.nan, {"y": math.inf}]))).value == [None, {"y": None}]
+
+
+def test_a_job_of_another_protocol_is_refused():
+    job = Job("suite", "module:SUITE", {"seed": 1})
+    assert Job.from_json(job.to_json()) == job
+    with pytest.raises(RunError, match="protocol 99"):
+        Job.from_json(replace(job, protocol=99).to_json())
+
+
+@pytest.mark.parametrize(
+    ("suite", "pinned"),
+    [
+        ("throughput", "5fc12637c468be8c"),
+        ("speculative", "c88d15b502a2504a"),
+        ("lookahead", "8dfb593b8154662e"),
+        ("retrieval", "c68e470b06d9d214"),
+        ("numerics", "2ab16f60b8c2de0d"),
+    ],
+)
+def test_keys_stay_as_they_are_stored(suite, pinned):
+    """A key that changes cuts every user's trend in two. Give a new setting a `neutral` value instead."""
+    assert series_id(key(load_suite(suite)), "metric", {"size": 1}) == pinned
+
+
+def test_built_in_inputs_change_only_with_their_suites_versions():
+    versions = [load_suite(name).version for name in ("speculative", "numerics", "lookahead")]
+    problems = [asdict(problem) for problem in generate(list(FAMILIES), 60, 0).values()]
+    assert (versions, digest([asdict(p) for p in BUILT_IN]), digest(problems)) == (
+        [1, 1, 1],
+        "72c7894e6a51ab7f",
+        "186ae0edfa5cb5f1",
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"model": "a/b"}, {"dtype": "bfloat16"}, {"output_tokens": 9}, {"hardware": "GPU"}, {"branch": "fix"}],
+)
+def test_other_work_is_another_series(change):
+    assert key(**change) != key()
+
+
+@pytest.mark.parametrize(
+    "change", [{"revision": "v2"}, {"repeats": 20}, {"seed": 3}, {"timeout_s": 9}, {"concurrency": [1, 4, 64]}]
+)
+def test_facts_limits_and_longer_sweeps_keep_the_series(change):
+    assert key(**change) == key()
+
+
+def test_the_seed_counts_where_it_picks_the_problems():
+    assert key(load_suite("lookahead"), seed=1) != key(load_suite("lookahead"))
+
+
+def test_an_input_counts_by_its_content_and_not_by_its_path():
+    def of(path, content):
+        return key(load_suite("numerics"), prompts=path, hashes={"prompts": content})
+
+    assert of("/a.txt", "1") == of("/b.txt", "1") != of("/b.txt", "2")
+
+
+def test_a_setting_added_later_keeps_the_series_at_its_neutral_value():
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Settings):
+        compiled: bool = setting(False, Role.IDENTITY, "", neutral=False)
+
+    later = replace(SUITE, settings=Later)
+    assert key() == key(later) != key(later, compiled=True)
+
+
+def test_the_reference_page_is_up_to_date():
+    assert write_reference.PATH.read_text() == write_reference.text(), "run scripts/write_reference.py"

@@ -1,0 +1,139 @@
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import duckdb
+import pytest
+
+from bench.service import alerting
+from storage import runs
+from storage.connection import FILE_NAME, StorageError, connect
+from storage.database import Database
+from storage.examples import EXAMPLES
+from storage.migrate import MIGRATIONS, migrate
+from storage.sandbox import QueryError, run_query
+from tests.helpers import store_run
+
+VIEWS = {
+    "runs": "run_id benchmark suite status trigger worker hardware queued_at started_at finished_at settings labels "
+    "facts error commit branch warnings disturbed",
+    "results": "run_id series_id started_at benchmark suite model engine hardware metric params value unit better "
+    "ci_low ci_high n branch disturbed",
+    "samples": "run_id case_id arm params metric value",
+    "details": "run_id case_id arm params kind data",
+    "checks": "run_id name params passed message",
+    "alerts": "alert_id series_id benchmark metric kind state run_id started_at value_before value_after change_pct "
+    "message",
+}
+
+
+def rows(db, query):
+    return run_query(db.snapshot(), query).rows
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_view_keeps_its_columns(db, view):
+    assert set(VIEWS[view].split()) <= set(run_query(db.snapshot(), f"FROM {view}").columns)
+
+
+def test_a_run_comes_back_whole_with_its_text_as_it_was(db):
+    text = "'); DROP TABLE store.runs; -- naïve 😀"
+    run = store_run(db, text=text, seed=7)
+    assert (run.settings["seed"], run.hardware, run.warnings) == (7, "Stub CPU", [text])
+    assert runs.details(db, run.run_id)[0].data["output"] == text
+    assert [sample.value for sample in runs.samples(db, run.run_id)] == list(range(97, 104))
+    assert rows(db, "SELECT started_at, value, ci_low, ci_high, n FROM results") == [
+        ["2026-01-01T02:00:00", 100, 97, 103, 7]
+    ]
+
+
+def test_times_are_utc_whatever_the_machines_zone(db, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    assert rows(db, "SELECT TIMESTAMPTZ '2026-01-01 09:00+09'::TIMESTAMP") == [["2026-01-01T00:00:00"]]
+
+
+def test_a_run_is_stored_whole_or_not_at_all(db, monkeypatch):
+    monkeypatch.setattr(alerting, "update", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        store_run(db)
+    assert rows(db, "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM samples)") == [[0, 0]]
+
+
+def test_a_query_sees_the_latest_write(db):
+    run = store_run(db)
+    assert rows(db, "SELECT worker FROM runs") == [["w"]]
+    runs.save(db, replace(run, worker="another"))
+    assert rows(db, "SELECT worker FROM runs") == [["another"]]
+
+
+def test_taking_a_snapshot_keeps_the_lock_on_the_database(db):
+    db.snapshot()
+    opening = [sys.executable, "-c", "import duckdb, sys; duckdb.connect(sys.argv[1])", db.path]
+    assert "lock" in subprocess.run(opening, capture_output=True, text=True).stderr
+
+
+def test_a_later_migration_keeps_the_data_and_a_failing_one_changes_nothing(home, tmp_path):
+    with closing(Database(home.path)) as db:
+        store_run(db)
+    folder = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
+    (folder / "901_good.sql").write_text("ALTER TABLE store.runs ADD COLUMN good INT;")
+    (folder / "902_bad.sql").write_text("DELETE FROM store.results; SELECT nonsense;")
+    with closing(connect(home.path / FILE_NAME)) as connection:
+        with pytest.raises(duckdb.Error):
+            migrate(connection, folder)
+        state = "SELECT max(version), (SELECT count(*) FROM results) FROM store.migrations"
+        assert connection.execute(state).fetchall() == [(901, 1)]
+    with pytest.raises(StorageError, match="from a newer Inferwatch"):
+        Database(home.path)
+
+
+def test_a_damaged_database_is_explained_and_left_alone(home):
+    (path := home.path / FILE_NAME).write_bytes(content := b"not a database" * 1000)
+    with pytest.raises(StorageError, match="Restore it"):
+        Database(home.path)
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM store.runs",
+        "SELECT 1; DROP VIEW runs",
+        "FROM read_text('{folder}/secret')",
+        "COPY runs TO '{folder}/out.csv'",
+        "ATTACH '{folder}/other.duckdb'",
+        "SET enable_external_access = true",
+        "-- nothing",
+    ],
+)
+def test_a_query_changes_nothing_and_touches_no_file(db, tmp_path, query):
+    store_run(db)
+    (tmp_path / "secret").write_text("secret")
+    with pytest.raises(QueryError):
+        rows(db, query.format(folder=tmp_path))
+    assert rows(db, "SELECT count(*) FROM runs") == [[1]]
+    assert {path.name for path in tmp_path.iterdir()} == {"home", "secret"}
+
+
+def test_an_endless_query_is_stopped_and_a_long_answer_is_marked_as_cut(db):
+    with pytest.raises(QueryError, match="stopped after 1 s"):
+        run_query(db.snapshot(), "SELECT sum(hash(range)) FROM range(1e15::BIGINT)", seconds=1)
+    answer = run_query(db.snapshot(), "FROM range(1e12::BIGINT)", max_rows=2)
+    assert (answer.rows, answer.cut) == ([[0], [1]], True)
+
+
+def test_every_type_becomes_json_and_no_column_is_lost(db):
+    query = """SELECT 1.5 a, 'nan'::DOUBLE a, {'x': [DATE '2026-01-02']} a_1, '{"k": 1}'::JSON j, INTERVAL 1 HOUR i"""
+    answer = run_query(db.snapshot(), query)
+    assert answer.columns == ["a", "a_2", "a_1", "j", "i"]
+    assert answer.rows == [[1.5, None, {"x": ["2026-01-02"]}, {"k": 1}, "1:00:00"]]
+
+
+def test_every_example_finds_rows(db, tiny):
+    small = {"model": tiny(), "output_tokens": 3}
+    store_run(db, suite="throughput", prompt_tokens=4, **small)
+    store_run(db, suite="lookahead", cases=2, **small)
+    runs.save(db, replace(store_run(db), status="failed"))
+    assert [name for name, query in EXAMPLES.items() if not rows(db, query)] == []
