@@ -118,6 +118,11 @@ def test_text_stays_text_in_a_terminal_and_in_a_spreadsheet(home):
     assert inferwatch(home, "sql", sql).stdout.splitlines()[2].split() == ["=1+1", "-2", "NULL", r"\x1b[2J"]
 
 
+def test_a_terminal_without_unicode_gets_escapes(home, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"caf\xe9" in inferwatch(home, "sql", "SELECT 'café' AS a").stdout
+
+
 def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

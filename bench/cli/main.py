@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -75,6 +76,8 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None, serve: Serve) -> int:
     defaults = argparse.Namespace(home=None, config=None, serve=serve)
     arguments = build_parser().parse_args(argv, defaults)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text must not crash a terminal that only has ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from storage.connection import StorageError
 
