@@ -8,15 +8,16 @@ import altair as alt
 import pandas as pd
 
 from bench.service.alerting import counts
-from bench.spec.display import interval, number
+from bench.spec.display import interval, number, point_label
 from bench.spec.suite import Metric
-from dashboard.words import heading, when
-from storage.records import OPEN, Alert, Point
+from dashboard.words import estimate, heading, when
+from storage.records import OPEN, Alert, Point, Result
 
 # From Okabe and Ito's palette for colour-blind readers.
 BLUE = "#0072B2"
 VERMILION = "#D55E00"
 GREY = "#8A8F98"
+PALETTE = [BLUE, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", VERMILION]
 
 
 def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric) -> alt.LayerChart:
@@ -75,3 +76,30 @@ def _point_row(point: Point, metric: Metric) -> dict[str, object]:
         "Machine": "disturbed" if point.disturbed else "not seen to be disturbed",
         "Run": point.run_id,
     }
+
+
+def load_chart(results: Sequence[Result]) -> alt.LayerChart | None:
+    """The server's speed against each user's, along each sweep of the load. None without two points."""
+    totals = {point_label(each.params): each for each in results if each.metric == "output_tokens_per_s"}
+    rows = []
+    for user in results:
+        if user.metric == "user_tokens_per_s" and user.value is not None:
+            axis, total = "rate" if "rate" in user.params else "concurrency", totals[point_label(user.params)]
+            rest = point_label({name: value for name, value in user.params.items() if name != axis})
+            rows.append(
+                {"user": user.value, "total": total.value, "load": user.params[axis], "Sweep": rest or "your prompts"}
+                | {"At": f"{axis} {user.params[axis]}", "Each user": estimate(user), "All users": estimate(total)}
+            )
+    if len(rows) < 2:
+        return None
+    base = alt.Chart(pd.DataFrame(rows)).encode(
+        x=alt.X("user:Q", title="Each user's speed (tokens/s), higher is better", scale=alt.Scale(zero=True)),
+        y=alt.Y("total:Q", title="All users' speed (tokens/s), higher is better"),
+        color=alt.Color("Sweep:N", title=None, scale=alt.Scale(range=PALETTE), legend=alt.Legend(orient="top")),
+    )
+    layers: list[Any] = [
+        base.mark_line().encode(order="load:Q"),
+        base.mark_point(size=70, filled=True, opacity=1).encode(tooltip=["At:N", "Each user:N", "All users:N"]),
+        base.mark_text(align="left", dx=8, dy=-9).encode(text="At:N"),
+    ]
+    return alt.LayerChart(layer=layers, height=380)

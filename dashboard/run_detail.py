@@ -5,12 +5,11 @@ import streamlit as st
 
 from bench.service.answers import cell_text
 from bench.spec.display import point_label
-from bench.spec.errors import InputError
-from bench.spec.registry import load_suite
-from bench.spec.settings import as_json, as_text
+from bench.spec.settings import as_text
 from dashboard import widgets, words
+from dashboard.charts import load_chart
 from dashboard.state import service
-from storage import runs
+from storage import history, runs
 from storage.records import PENDING, Run
 
 
@@ -36,6 +35,7 @@ def show_run(run: Run) -> None:
         default="Results" if succeeded else "Log",
     )
     with results:
+        _curve(run)
         widgets.results_tables(run)
         st.caption("In brackets: the 95% interval." if succeeded else "Only a run that succeeds has results.")
     with details:
@@ -57,6 +57,11 @@ def _live(drawn: Run) -> None:
         widgets.progress_bar(run)
         st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
     _log(run, last_lines=15)
+
+
+def _curve(run: Run) -> None:
+    if chart := load_chart([result for _, result in history.results(service().db, run.run_id)]):
+        st.altair_chart(chart, width="stretch")
 
 
 def _log(run: Run, last_lines: int = 0) -> None:
@@ -91,12 +96,8 @@ def _samples(run: Run) -> None:
 
 
 def _settings(run: Run) -> None:
-    try:
-        defaults = as_json(load_suite(run.suite).settings())
-    except InputError:
-        defaults = {}
     st.caption("To repeat it:")
-    st.code(words.command(run, defaults), language="bash", wrap_lines=True)
+    st.code(words.command(run), language="bash", wrap_lines=True)
     labels = {f"label {name}": value for name, value in run.labels.items()}
     tables = (("Setting", run.settings), ("Fact", run.facts | labels))
     for column, (title, values) in zip(st.columns(2, gap="large"), tables, strict=True):

@@ -14,6 +14,7 @@ from storage import history, runs
 from storage.records import Run, Status
 
 REFRESH_SECONDS = 3
+MAX_COLUMNS = 6
 
 Colour = Literal["red", "orange", "green", "blue", "gray"]
 
@@ -53,12 +54,14 @@ def results_tables(run: Run, *, headline_only: bool = False) -> None:
     """A row for each point of the parameters, and a column for each metric."""
     points: dict[str, dict[str, str]] = {}
     for _, result in history.results(service().db, run.run_id):
-        metric = find_metric(run.suite, result.metric)
+        metric = find_metric(run, result.metric)
         if metric.headline or not headline_only:
             points.setdefault(point_label(result.params), {})[words.heading(metric)] = words.estimate(result)
     tables: dict[tuple[str, ...], list[list[str]]] = {}
     for point, cells in points.items():
-        tables.setdefault(tuple(cells), []).append([point or "the whole run", *cells.values()])
+        for start in range(0, len(cells), MAX_COLUMNS):
+            columns = tuple(cells)[start : start + MAX_COLUMNS]
+            tables.setdefault(columns, []).append([point or "the whole run", *(cells[name] for name in columns)])
     for columns, rows in tables.items():
         plain_table(["At", *columns], rows)
 

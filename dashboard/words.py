@@ -2,13 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
 
 from bench.spec.display import interval, number
+from bench.spec.errors import InputError
+from bench.spec.registry import load_suite
 from bench.spec.series import differences
-from bench.spec.settings import as_text
+from bench.spec.settings import as_text, declared
 from bench.spec.suite import Metric
 from storage.records import MAIN_BRANCH, Result, Run
 
@@ -41,7 +41,7 @@ def estimate(result: Result) -> str:
 
 def setup(run: Run) -> str:
     """What ran, on what."""
-    parts = [run.settings.get(name) for name in ("model", "engine", "dtype")]
+    parts = [run.settings.get(name) for name in ("server", "url", "model", "engine", "dtype")]
     branch = f"branch {run.branch}" if run.branch != MAIN_BRANCH else None
     return " · ".join(str(part) for part in (*parts, run.hardware, branch) if part and part != "auto")
 
@@ -58,9 +58,13 @@ def workload_labels(runs: list[Run]) -> dict[str, str]:
     return labels
 
 
-def command(run: Run, defaults: Mapping[str, Any]) -> str:
+def command(run: Run) -> str:
     """The command line that repeats the run."""
-    changed = {name: value for name, value in run.settings.items() if value != defaults.get(name)}
+    try:
+        defaults = {name: each.default for name, each in declared(load_suite(run.suite, run.settings).settings).items()}
+    except InputError:
+        defaults = {}
+    changed = {name: value for name, value in run.settings.items() if as_text(value) != as_text(defaults.get(name))}
     words = ["inferwatch", "run", run.suite]
     for name, value in changed.items():
         words += ["--set", f"{name}={as_text(value)}"]

@@ -58,7 +58,7 @@ def run(slots, folder, suite, given):
     places = {"log": folder / "log", "cache_dir": folder}
     try:
         job = Job(suite, source, settings)
-        return execute(job, reservation.gpus, **places, cancel=threading.Event(), on_progress=lambda _: None)
+        return execute(job, reservation, **places, cancel=threading.Event(), on_progress=lambda _: None)
     finally:
         reservation.release()
 

@@ -5,7 +5,7 @@ import pytest
 
 from bench.analysis import Change
 from bench.service.alerting import _is_regression
-from bench.spec.registry import find_metric
+from bench.spec.registry import load_suite
 from storage import history
 from storage.sandbox import run_query
 from tests.helpers import store_run
@@ -68,4 +68,4 @@ def test_a_scheduled_run_says_which_setting_started_a_new_series(nights):
 
 @pytest.mark.parametrize(("before", "after", "bad"), [(1e-7, 1e-5, False), (0.1, 0.3, False), (1e-5, 0.1, True)])
 def test_drift_is_judged_by_its_order_of_magnitude(before, after, bad):
-    assert _is_regression(Change(9, before, after), find_metric("numerics", "max_logprob_drift")) == bad
+    assert _is_regression(Change(9, before, after), load_suite("numerics").metric("max_logprob_drift")) == bad

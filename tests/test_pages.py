@@ -83,7 +83,7 @@ def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):
     for name in ("overview", "trends"):
         assert "Speed went from 100 to 70.0" in text(page(name))
     (alert,) = history.open_alerts(db)
-    chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric("stub", "speed"))
+    chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric(stored[0], "speed"))
     assert list(chart.layer[0].data["time"]) == [stored[7].started_at]
     assert list(chart.layer[-1].data["counts"]) == [True] * 10 + [False]
 
@@ -98,7 +98,7 @@ def test_a_models_text_is_never_read_as_markup(db):
 
 def test_the_command_on_a_runs_page_repeats_it(db):
     run = store_run(db, text="a 'b' $(c)", size=3, branch="-x")
-    command = words.command(run, as_json(load_suite("stub").settings()))
+    command = words.command(run)
     arguments = build_parser().parse_args(shlex.split(command)[1:])
     again = store_run(db, 1, branch=arguments.branch, **dict(pair.split("=", 1) for pair in arguments.set))
     assert (again.workload_id, again.settings) == (run.workload_id, run.settings)

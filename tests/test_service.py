@@ -16,7 +16,7 @@ from storage import history, runs
 from storage.records import PENDING, now
 from tests.helpers import NO_CONFIG, eventually, is_alive
 
-GPUS = [Gpu(index, f"GPU-{index}", "1.0") for index in range(3)]
+GPUS = [Gpu(index, f"GPU-{index}", "1.0", "H100") for index in range(3)]
 
 
 @contextmanager

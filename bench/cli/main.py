@@ -57,6 +57,9 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--branch", help="its branch, which has series of its own (default: main)")
     run.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="a label to keep with the run")
 
+    doctor = command("doctor", "check the config, the servers and access to models, without a run", json=False)
+    doctor.add_argument("target", nargs="?", metavar="SUITE_OR_BENCHMARK", help="check only this (default: everything)")
+
     sql = command("sql", "query the history, read-only", settings=False, json=False)
     sql.add_argument("query", help="DuckDB SQL over the views runs, results, samples, details, checks and alerts")
     sql.add_argument("--format", choices=("table", "csv", "json"), default="table")

@@ -2,13 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.service.config import Config, load_config
 from bench.service.home import Home
 from bench.service.reach import anchored
+from bench.service.requests import RunRequest, expand
 from bench.spec.errors import InputError, at
+from bench.spec.registry import load_suite
 from bench.spec.settings import parse_settings
 
 T = TypeVar("T")
@@ -30,14 +33,21 @@ def pairs(option: str, given: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def given_settings(arguments: Namespace, cls: type) -> dict[str, Any]:
-    """What `--set` gave, with paths relative to the current folder made absolute."""
-    values = pairs("--set", arguments.set)
-    with at("--set"):
-        return anchored(cls, values, Path.cwd())
-
-
 def settings_from(arguments: Namespace, cls: type[T], defaults: dict[str, Any] | None = None) -> T:
-    values = (defaults or {}) | given_settings(arguments, cls)
+    """What `--set` gave, with paths relative to the current folder made absolute."""
+    given = pairs("--set", arguments.set)
     with at("--set"):
-        return parse_settings(cls, values)
+        return parse_settings(cls, (defaults or {}) | anchored(cls, given, Path.cwd()))
+
+
+def request_from(arguments: Namespace, target: str, config: Config) -> RunRequest:
+    """The suite or benchmark, with what `--set` gave on top."""
+    base, given = expand(target, config), pairs("--set", arguments.set)
+    suite = load_suite(str(base.suite))
+    settings = dict(base.settings)
+    if given.keys() & {"url", "server"}:  # either takes the place of the benchmark's own, whose key stays behind
+        settings = {name: value for name, value in settings.items() if name not in ("url", "server", "api_key_env")}
+    with at("--set"):
+        settings |= anchored(suite.form_for(settings | given).settings, given, Path.cwd())
+        suite.parse(settings)
+    return replace(base, settings=settings)

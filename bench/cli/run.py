@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
-from bench.cli.options import given_settings, open_config, pairs
+from bench.cli.options import open_config, pairs, request_from
 from bench.cli.terminal import print_table, tell
 from bench.service.client import Client, ServiceGone, access, find_service
 from bench.service.config import Config
@@ -16,13 +16,11 @@ from bench.service.gpus import find_gpus
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.recording import record, report
-from bench.service.requests import RunRequest, expand, prepare
+from bench.service.requests import prepare
 from bench.service.slots import Slots
 from bench.spec.display import interval, number, point_label
-from bench.spec.errors import RunError, at
+from bench.spec.errors import RunError
 from bench.spec.job import Job
-from bench.spec.registry import load_suite
-from bench.spec.settings import parse_settings
 from storage.records import PENDING, Run
 
 POLL_SECONDS = 0.5
@@ -33,7 +31,9 @@ Report = dict[str, Any]
 def main(arguments: Namespace) -> int:
     home = Home.open(arguments.home)
     config = open_config(arguments, home)
-    request = _request(arguments, config)
+    labels = pairs("--label", arguments.label)
+    request = request_from(arguments, arguments.target, config)
+    request = replace(request, labels=labels, commit=arguments.commit, branch=arguments.branch)
     cancel = threading.Event()
     for interrupt in (signal.SIGINT, signal.SIGTERM):
         signal.signal(interrupt, lambda *_: cancel.set())
@@ -50,16 +50,6 @@ def main(arguments: Namespace) -> int:
         tell(f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else "."))
         return 1
     return 0 if all(check["passed"] for check in result["checks"]) else 1
-
-
-def _request(arguments: Namespace, config: Config) -> RunRequest:
-    base = expand(arguments.target, config)
-    cls = load_suite(str(base.suite)).settings
-    settings = base.settings | given_settings(arguments, cls)
-    with at("--set"):
-        parse_settings(cls, settings)
-    labels = pairs("--label", arguments.label)
-    return replace(base, settings=settings, labels=labels, commit=arguments.commit, branch=arguments.branch)
 
 
 def _without_repeats() -> Callable[[str], None]:
@@ -90,7 +80,7 @@ def _follow(client: Client, run_id: str, cancel: threading.Event) -> Report:
 
 
 def _execute_here(home: Home, config: Config, run: Run, job: Job, cancel: threading.Event) -> Outcome:
-    slots, say = Slots(find_gpus(config.gpus)), _without_repeats()
+    slots, say = Slots(find_gpus(config.gpus), config.servers), _without_repeats()
     try:
         while isinstance(reservation := slots.reserve(job.settings), str):
             say(reservation)
@@ -101,7 +91,7 @@ def _execute_here(home: Home, config: Config, run: Run, job: Job, cancel: thread
     try:
         return execute(
             job,
-            reservation.gpus,
+            reservation,
             log=home.log(run.run_id),
             cache_dir=home.cache,
             cancel=cancel,

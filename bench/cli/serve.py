@@ -5,10 +5,10 @@ from contextlib import closing
 
 from bench.cli.options import open_config
 from bench.service.config import write_first_config
-from bench.service.guard import is_loopback
 from bench.service.home import Home
 from bench.service.service import Service
 from bench.spec.errors import InputError
+from bench.spec.servers import is_loopback
 
 DEFAULT_PORT = 8501
 

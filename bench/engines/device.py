@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bench.measure.machine import cpu_name
+from bench.measure.machine import cpu_name, gpu_names
 from bench.spec.common import ModelSettings
 from bench.spec.errors import RunError
 
@@ -25,8 +25,7 @@ class Placement:
 
     def hardware(self) -> str:
         if self.device == "cuda":
-            names = [torch.cuda.get_device_name(index) for index in range(self.gpus)]
-            return " + ".join(f"{names.count(name)}x {name}" for name in sorted(set(names)))
+            return gpu_names([torch.cuda.get_device_name(index) for index in range(self.gpus)])
         if self.device == "mps":
             return f"{cpu_name()} GPU"
         return f"{cpu_name()}, {self.threads} thread{'s' * (self.threads > 1)}"

@@ -37,6 +37,11 @@ class Reader:
             self._cache.crop(length - self.length)
             self.length = length
 
+    def cache_bytes(self) -> int | None:
+        """None for a cache of another build than transformers' own."""
+        held = [value for layer in getattr(self._cache, "layers", ()) for value in vars(layer).values()]
+        return sum(value.nbytes for value in held if isinstance(value, Tensor)) or None
+
     def reset(self) -> None:
         self._cache, self.length = None, 0
 

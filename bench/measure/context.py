@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from bench.measure.machine import Neighbours
 from bench.spec.events import Caution, Event, Fact, Progress
+from bench.spec.servers import Server
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -26,11 +27,13 @@ class Context:
         seed: int = 0,
         inputs: Mapping[str, list[dict[str, str]]] | None = None,
         cache_dir: Path = Path(),
+        server: Server | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.emit = emit
         self.inputs = inputs or {}
         self.cache_dir = cache_dir  # the worker's folder for what is built once and kept
+        self.server = server
         self.clock = clock
         self.synchronise: Callable[[], None] = lambda: None
         self.cores_needed = 1

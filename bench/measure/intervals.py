@@ -40,20 +40,25 @@ def t_critical(df: int) -> float:
     return math.sqrt(df) * math.tan(float(np.interp(CONFIDENCE * mass[-1], mass, angles)))
 
 
-def _fair_coin_cdf(n: int) -> list[float]:
-    """P(at most k heads in n tosses), for k from 0 to n."""
+def _binomial_cdf(n: int, p: float) -> list[float]:
+    """P(at most k successes in n tries), for k from 0 to n."""
     log_ways = np.concatenate([[0], np.cumsum(np.log(np.arange(n, 0, -1) / np.arange(1, n + 1)))])
-    return [float(p) for p in np.cumsum(np.exp(log_ways - n * math.log(2)))]
+    k = np.arange(n + 1)
+    return [float(each) for each in np.cumsum(np.exp(log_ways + k * math.log(p) + (n - k) * math.log(1 - p)))]
+
+
+def percentile(values: Sequence[float], percent: int) -> Estimate:
+    """Unknown unless one value is expected beyond it. The interval is a pair of order statistics."""
+    ordered, n = sorted(values), len(values)
+    if n == 0 or (percent > 50 and n * (100 - percent) < 100):
+        return Estimate(None, None, None, n)
+    centre, share = float(np.percentile(ordered, percent)), percent / 100
+    low, high = (sum(p <= (1 - CONFIDENCE) / 2 for p in _binomial_cdf(n, each)) for each in (share, 1 - share))
+    return Estimate(centre, ordered[low - 1], ordered[-high], n) if low and high else Estimate(centre, None, None, n)
 
 
 def median(values: Sequence[float]) -> Estimate:
-    """The interval is a pair of order statistics, so it assumes no distribution."""
-    ordered, n = sorted(values), len(values)
-    if n == 0:
-        return Estimate(None, None, None, 0)
-    centre = float(np.median(ordered))
-    rank = sum(p <= (1 - CONFIDENCE) / 2 for p in _fair_coin_cdf(n))
-    return Estimate(centre, ordered[rank - 1], ordered[-rank], n) if rank else Estimate(centre, None, None, n)
+    return percentile(values, 50)
 
 
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
@@ -108,7 +113,7 @@ def paired_gain(wins: int, losses: int, n: int) -> Estimate:
 
 def sign_test(wins: int, losses: int) -> float:
     """The exact two-sided p-value that wins and losses are equally likely (McNemar's exact test)."""
-    return min(1.0, 2 * _fair_coin_cdf(wins + losses)[min(wins, losses)])
+    return min(1.0, 2 * _binomial_cdf(wins + losses, 0.5)[min(wins, losses)])
 
 
 def _ratio_and_error(numerators: Sequence[float], denominators: Sequence[float]) -> tuple[float, float]:

@@ -4,12 +4,14 @@ import os
 import platform
 import subprocess
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import bench
+from bench.spec.servers import Server
 
 _PACKAGES = ("torch", "transformers", "tokenizers", "numpy")
 # Variables that are known to change speed or numerics. A list, so that no secret is ever recorded.
@@ -48,6 +50,10 @@ def parse_cpu_name(cpuinfo: str) -> str:
     return name
 
 
+def gpu_names(names: Sequence[str]) -> str:
+    return " + ".join(f"{names.count(name)}x {name}" for name in sorted(set(names)))
+
+
 def facts() -> dict[str, Any]:
     found: dict[str, Any] = {
         "inferwatch": bench.__version__,
@@ -64,6 +70,12 @@ def facts() -> dict[str, Any]:
         except metadata.PackageNotFoundError:
             continue
     return found | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+
+
+def facts_beside(server: Server) -> dict[str, Any]:
+    """Our packages say nothing about a server, and this machine does only if the server was launched on it."""
+    ours = {name: value for name, value in facts().items() if name not in (*_PACKAGES, "python")}
+    return ours if server.launch else {"inferwatch": ours["inferwatch"], "client": ours["host"]}
 
 
 def _others_cpu_seconds() -> float | None:

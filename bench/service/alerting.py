@@ -20,7 +20,7 @@ SAME_CHANGE = 5  # points by which a change's position may move as more arrive
 def update(db: Database, run: Run, results: Sequence[tuple[Series, Result]], checks: Sequence[Check]) -> None:
     changed: list[Alert] = []
     for series, _ in results:
-        metric = find_metric(run.suite, series.metric)
+        metric = find_metric(run, series.metric)
         if metric.judge and metric.better:
             points = [point for point in history.points(db, series.series_id) if counts(point, metric)]
             known = [alert for alert in history.alerts(db, series.series_id) if alert.kind == "regression"]

@@ -2,10 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
 import tzlocal
@@ -15,7 +16,11 @@ from bench.service.cron import Cron
 from bench.service.reach import anchored
 from bench.spec.errors import InputError, at, suggestion, unknown
 from bench.spec.registry import load_suite
+from bench.spec.servers import Declaration, ServedSettings, Server, declared_at
 from bench.spec.settings import parse_settings
+from bench.spec.suite import Suite
+
+T = TypeVar("T")
 
 STARTERS = Path(__file__).with_name("starters.toml")  # shortest first
 BENCHMARK_NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -35,6 +40,15 @@ timezone = "{zone}"
 # suite = "throughput"
 # schedule = "0 2 * * 1-5"
 # settings = {{ model = "HuggingFaceTB/SmolLM2-360M-Instruct", prompt_tokens = [128, 1024], concurrency = [1, 8] }}
+
+# A server is running already, or is launched for each run:
+#
+# [servers.staging]
+# url = "http://localhost:8000"
+#
+# [benchmarks.my-server]
+# suite = "throughput"
+# settings = {{ server = "staging", concurrency = [1, 8, 32], max_ttft_ms = 500 }}
 
 # The starter benchmarks below are built in. They run every night until this file declares any benchmark.
 # To keep one beside your own, remove the # in front of its lines.
@@ -57,6 +71,7 @@ class Config:
     gpus: tuple[int, ...] | None = None
     declared: dict[str, Benchmark] = field(default_factory=dict)
     starters: dict[str, Benchmark] = field(default_factory=dict)
+    servers: dict[str, Server] = field(default_factory=dict)
 
     @property
     def benchmarks(self) -> dict[str, Benchmark]:
@@ -70,11 +85,30 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
             document = tomllib.loads(read_text(path)) if must_exist or path.exists() else {}
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'not valid TOML: {error}. Text needs quotes, as in suite = "throughput".') from None
-        _only(document, "timezone", "gpus", "benchmarks")
+        _only(document, "timezone", "gpus", "servers", "benchmarks")
         zone = _zone(document["timezone"]) if "timezone" in document else local_zone()
-        declared = _benchmarks(document, zone, path.resolve().parent)
+        folder = path.resolve().parent
+        servers = _named(document, "servers", partial(_server, zone=zone, folder=folder))
+        declared = _named(document, "benchmarks", partial(_benchmark, zone=zone, folder=folder, servers=servers))
         gpus = _gpus(document["gpus"]) if "gpus" in document else None
-    return Config(zone, gpus, declared, _benchmarks(tomllib.loads(STARTERS.read_text()), zone, STARTERS.parent))
+    starter = partial(_benchmark, zone=zone, folder=STARTERS.parent, servers={})
+    return Config(zone, gpus, declared, _named(tomllib.loads(STARTERS.read_text()), "benchmarks", starter), servers)
+
+
+def checked_settings(suite: Suite[Any], values: Mapping[str, Any], servers: Mapping[str, Server]) -> Any:
+    """The suite's settings, within what their server allows. The address of a declared server stands for it."""
+    settings = suite.parse(values)
+    if not isinstance(settings, ServedSettings):
+        return settings
+    if settings.url and (server := declared_at(settings.url, servers)):
+        settings = replace(settings, url="", server=server.name)
+    if settings.server:
+        if not servers:
+            raise InputError(f"the config declares no servers. Add [servers.{settings.server}], or give url instead.")
+        if settings.server not in servers:
+            raise unknown("server", settings.server, servers)
+        settings.check_against(servers[settings.server])
+    return settings
 
 
 def write_first_config(path: Path) -> None:
@@ -89,27 +123,40 @@ def local_zone() -> ZoneInfo:
         return ZoneInfo("UTC")
 
 
-def _benchmarks(document: Mapping[str, Any], zone: ZoneInfo, folder: Path) -> dict[str, Benchmark]:
-    tables = _typed(document.get("benchmarks", {}), dict, "benchmarks", "tables such as [benchmarks.my-model]")
-    benchmarks = {}
+def _named(document: Mapping[str, Any], key: str, read: Callable[[str, dict[str, Any]], T]) -> dict[str, T]:
+    tables, found = _typed(document.get(key, {}), dict, key, f"tables such as [{key}.my-name]"), {}
     for name, table in tables.items():
-        _typed(table, dict, f"benchmarks.{name}", "inside a named table, such as [benchmarks.my-model]")
-        with at(f"[benchmarks.{name}]"):
-            benchmarks[name] = _benchmark(name, table, zone, folder)
-    return benchmarks
+        if not isinstance(table, dict):
+            raise InputError(f"{key}.{name} must be inside a named table, such as [{key}.my-name].")
+        with at(f"[{key}.{name}]"):
+            if not BENCHMARK_NAME.fullmatch(name):
+                raise InputError("a name has up to 100 letters, digits, dots, dashes and underscores.")
+            found[name] = read(name, table)
+    return found
 
 
-def _benchmark(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> Benchmark:
-    if not BENCHMARK_NAME.fullmatch(name):
-        raise InputError("a name has up to 100 letters, digits, dots, dashes and underscores.")
+def _server(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> Server:
+    keys = parse_settings(Declaration, table, "key")
+    if bool(keys.url) == bool(keys.launch):
+        raise InputError("give either url, for a server that is running already, or launch, to have one started.")
+    if keys.launch and "{port}" not in keys.launch:
+        raise InputError("launch must have {port} where the server's port goes, as in --port {port}.")
+    if keys.url and (misplaced := [key for key in ("stop", "gpus") if key in table]):
+        raise InputError(f"{misplaced[0]} belongs to a server with launch. Leave it out.")
+    return Server(**asdict(keys), name=name, zone=zone.key, folder=str(folder))
+
+
+def _benchmark(
+    name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path, servers: Mapping[str, Server]
+) -> Benchmark:
     _only(table, "suite", "schedule", "settings")
     if "suite" not in table:
         raise InputError('suite is missing. Add a line such as suite = "throughput".')
     suite = load_suite(_typed(table["suite"], str, "suite", 'text, such as "throughput"'))
     settings = _typed(table.get("settings", {}), dict, "settings", "a table, such as { cases = 8 }")
     with at("settings"):
-        settings = anchored(suite.settings, settings, folder)
-        parse_settings(suite.settings, settings)
+        settings = anchored(suite.form_for(settings).settings, settings, folder)
+        checked_settings(suite, settings, servers)
     if "schedule" not in table:
         return Benchmark(name, suite.name, settings, None)
     line = _typed(table["schedule"], str, "schedule", 'a cron line in quotes, such as "0 2 * * *"')

@@ -9,8 +9,9 @@ from bench.service.executor import execute
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.recording import record
+from bench.service.requests import with_inputs
 from bench.service.slots import Reservation, Slots
-from bench.spec.errors import RunError
+from bench.spec.errors import InputError, RunError
 from bench.spec.events import Progress
 from bench.spec.job import Job
 from storage import runs
@@ -82,19 +83,19 @@ class Dispatcher:
             self._wake.wait(RETRY_SECONDS if waiting else None)
 
     def _start_what_fits(self) -> bool:
-        """Whether any run is left waiting. None overtakes an earlier one that waits for the same kind of slot."""
-        blocked: dict[bool, str] = {}
+        """Whether any run is left waiting. None overtakes an earlier one in its line."""
+        blocked: dict[str, str] = {}
         for run in runs.pending(self._db):
             if run.status != "queued":
                 continue
-            on_gpu = self._slots.gpus_wanted(run.settings) > 0
             try:
-                reservation = blocked.get(on_gpu) or self._slots.reserve(run.settings)
+                line = self._slots.line_of(run.settings)
+                reservation = blocked.get(line) or self._slots.reserve(run.settings)
             except RunError as error:
                 self._end(run, Outcome("failed", str(error)))
                 continue
             if isinstance(reservation, str):
-                blocked[on_gpu] = reservation
+                blocked[line] = reservation
                 self.progress[run.run_id] = Progress(reservation)
             else:
                 self._start(run, reservation)
@@ -116,8 +117,8 @@ class Dispatcher:
         log.info("Started %s (%s)", run.benchmark, run.run_id)
         try:
             outcome = execute(
-                Job.from_json(runs.job(self._db, run.run_id)),
-                reservation.gpus,
+                with_inputs(Job.from_json(runs.job(self._db, run.run_id))),
+                reservation,
                 log=self._home.log(run.run_id),
                 cache_dir=self._home.cache,
                 cancel=active.stop,
@@ -127,6 +128,8 @@ class Dispatcher:
                 runs.save(self._db, run)
             else:
                 self._end(run, outcome)
+        except InputError as error:
+            self._end(run, Outcome("failed", str(error)))
         except Exception as error:
             log.exception("Run %s failed in the service", run.run_id)
             self._end(run, Outcome("failed", f"The service could not run or store this: {error}"))

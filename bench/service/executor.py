@@ -11,16 +11,19 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO
 
 import bench
-from bench.service.gpus import Gpu
+from bench.service.gpus import Gpu, visible
+from bench.service.launcher import hosted
 from bench.service.outcome import Outcome
+from bench.service.slots import Reservation
 from bench.spec.events import End, Event, Fact, Progress, Resolved, decode
 from bench.spec.job import Job
 from bench.spec.series import digest
+from bench.spec.servers import Server
 from storage.records import now
 
 BOOTSTRAP = Path(bench.__file__).with_name("bootstrap.py")
@@ -30,22 +33,27 @@ EXIT_SECONDS = 5.0  # after its last event, for exit handlers
 
 def execute(
     job: Job,
-    gpus: Sequence[Gpu],
+    reservation: Reservation,
     *,
     log: Path,
     cache_dir: Path,
     cancel: threading.Event,
     on_progress: Callable[[Progress], None],
 ) -> Outcome:
-    """The run sees only `gpus`. When this returns, no process of the run is left."""
-    started_at, timeout_s = now(), job.settings["timeout_s"]
-    deadline = time.monotonic() + timeout_s
-    if gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
-        job = replace(job, settings=job.settings | {"device": "cuda"})
+    """The run sees only its GPUs. When this returns, no process of the run is left, nor a server that it launched."""
+    started_at, gpus = now(), reservation.gpus
+    seconds, overdue = _time_limit(job, reservation.server)
+    deadline = time.monotonic() + seconds
     events: list[Event] = [Resolved(identity={name: digest(rows) for name, rows in job.inputs.items()})]
     events += [Fact("driver", gpus[0].driver), Fact("gpu_indices", [gpu.index for gpu in gpus])] if gpus else []
     ending: Outcome | None = None
-    with _child(job, gpus, log, cache_dir) as (process, pipe):
+    with contextlib.ExitStack() as resources:
+        host = resources.enter_context(hosted(reservation.server, gpus, log, events)) if reservation.server else None
+        if host:
+            job = replace(job, server=asdict(host.server))
+        elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
+            job = replace(job, settings=job.settings | {"device": "cuda"})
+        process, pipe = resources.enter_context(_child(job, gpus, log, cache_dir))
         for event in _events(process, pipe):
             if isinstance(event, End):
                 ending = Outcome("failed", event.error) if event.error else Outcome("succeeded")
@@ -54,15 +62,28 @@ def execute(
             elif cancel.is_set():
                 ending = Outcome("cancelled")
             elif time.monotonic() > deadline:
-                ending = Outcome("failed", f"The run was stopped after {timeout_s:g} s. Raise timeout_s.")
+                ending = Outcome("failed", overdue)
             elif isinstance(event, Progress):
                 on_progress(event)
             elif event is not None:
                 events.append(event)
+            if host and (event is None or ending) and (death := host.death()):
+                ending = Outcome("failed", death)
             if ending:
                 break
     ending = ending or Outcome("failed", _explain_exit(process.returncode))
-    return replace(ending, started_at=started_at, worker=platform.node(), events=events)
+    return replace(ending, started_at=started_at, finished_at=now(), worker=platform.node(), events=events)
+
+
+def _time_limit(job: Job, server: Server | None) -> tuple[float, str]:
+    """Its seconds, and what to say when they are up."""
+    timeout_s = job.settings["timeout_s"]
+    if server and (allowed := server.seconds_allowed(now())) < timeout_s:
+        return (
+            allowed,
+            f"The run was stopped, since the hours of {server.name} ({server.hours}) ended. Start it earlier.",
+        )
+    return timeout_s, f"The run was stopped after {timeout_s:g} s. Raise timeout_s."
 
 
 @contextlib.contextmanager
@@ -70,7 +91,7 @@ def _child(
     job: Job, gpus: Sequence[Gpu], log: Path, cache_dir: Path
 ) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
     environment = os.environ | {
-        "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
+        "CUDA_VISIBLE_DEVICES": visible(gpus),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "PYTHONUNBUFFERED": "1",

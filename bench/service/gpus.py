@@ -13,6 +13,7 @@ class Gpu:
     index: int
     uuid: str
     driver: str
+    name: str
 
 
 def find_gpus(allowed: Collection[int] | None) -> list[Gpu]:
@@ -21,13 +22,21 @@ def find_gpus(allowed: Collection[int] | None) -> list[Gpu]:
         with _nvml():
             handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
             driver = pynvml.nvmlSystemGetDriverVersion()
-            gpus = [Gpu(index, pynvml.nvmlDeviceGetUUID(handle), driver) for index, handle in enumerate(handles)]
+            gpus = [
+                Gpu(index, pynvml.nvmlDeviceGetUUID(handle), driver, pynvml.nvmlDeviceGetName(handle))
+                for index, handle in enumerate(handles)
+            ]
     except pynvml.NVMLError:
         return []
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = [name.strip() for name in visible.split(",") if name.strip()]
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = [name.strip() for name in listed.split(",") if name.strip()]
         gpus = [gpu for gpu in gpus if str(gpu.index) in names or gpu.uuid.startswith(tuple(names))]
     return [gpu for gpu in gpus if allowed is None or gpu.index in allowed]
+
+
+def visible(gpus: Collection[Gpu]) -> str:
+    """As CUDA_VISIBLE_DEVICES takes them."""
+    return ",".join(gpu.uuid for gpu in gpus)
 
 
 def users_of(gpu: Gpu) -> list[int]:

@@ -1,18 +1,12 @@
 """Keeps other web sites out. Loopback alone does not: any page in the user's browser can send requests to it."""
 
-import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+from bench.spec.servers import is_loopback
 
 
 def refusal(headers: Headers) -> str | None:

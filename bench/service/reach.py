@@ -1,4 +1,4 @@
-"""Settings that reach outside a run: folders, files and a model's own code.
+"""Settings that reach outside a run: folders, files, addresses, keys and a model's own code.
 
 The config and the local command line may name anything. Pages and other API callers may name hub models,
 and otherwise only choose among what the config declares.
@@ -12,7 +12,7 @@ from typing import Any
 
 from bench.spec.common import STARTER_RETRIEVER
 from bench.spec.errors import InputError
-from bench.spec.settings import declared
+from bench.spec.settings import as_text, declared
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -34,20 +34,18 @@ def require_declared(cls: type, values: Mapping[str, Any], config: Iterable[Mapp
     reaching = {name: setting for name, setting in declared(cls).items() if setting.reach}
     benchmarks = list(config)
     remedy = "Declare it in a benchmark in the config, or use `inferwatch run` on the service's machine."
+
+    def stated(benchmark: Mapping[str, Any], name: str) -> bool:
+        setting = declared(cls)[name]
+        return bool(setting.parse(benchmark.get(name, setting.default)) == values[name])
+
     for name, setting in reaching.items():
         value = values[name]
         if not value or (setting.reach == "model" and _HUB_NAME.fullmatch(value)):
             continue
-        if setting.reach == "code":
-            # Leave to run one model's code is no leave to run another's, or another revision's.
-            sources = {key: declared(cls)[key] for key in (*reaching, "revision")}
-            allowed = any(
-                all(each.parse(benchmark.get(key, each.default)) == values[key] for key, each in sources.items())
-                for benchmark in benchmarks
-                if benchmark.get(name)
-            )
-            if not allowed:
-                raise InputError(f"{name} runs a model's own code, and the config does not allow that. {remedy}")
-        elif not any(benchmark.get(name) == value for benchmark in benchmarks):
-            kind = "no hub name, and no folder" if setting.reach == "model" else "no file"
-            raise InputError(f"{name}: {value!r} is {kind} that the config declares. {remedy}")
+        # Leave to run one model's code is no leave to run another's, and a key is for one server.
+        others = (*reaching, "revision", "server") if setting.reach == "trust" else ()
+        together = [key for key in (name, *others) if key in values]
+        if not any(all(stated(each, key) for key in together) for each in benchmarks if each.get(name)):
+            hint = "Only hub names are free to choose. " if setting.reach == "model" else ""
+            raise InputError(f"{name}: {as_text(value)!r} is not what the config declares. {hint}{remedy}")

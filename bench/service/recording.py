@@ -25,7 +25,7 @@ def record(db: Database, run: Run, outcome: Outcome) -> None:
         if run.status != "succeeded":
             runs.finish(db, run, samples, details)
             return
-        suite = load_suite(run.suite)
+        suite = load_suite(run.suite, run.settings)
         run = _identified(db, suite, run, outcome)
         results = [*outcome.reported(Result), *_against_baseline(db, suite, run, details)]
         checks = outcome.reported(Check)
@@ -90,6 +90,6 @@ def _against_baseline(db: Database, suite: Suite[Any], run: Run, details: list[D
 
 
 def _series(run: Run, result: Result) -> Series:
-    metric, workload = find_metric(run.suite, result.metric), str(run.workload_id)
+    metric, workload = find_metric(run, result.metric), str(run.workload_id)
     key = series_id(workload, result.metric, result.params)
     return Series(key, workload, result.metric, result.params, metric.unit, metric.better)

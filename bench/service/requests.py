@@ -2,17 +2,17 @@
 
 import re
 import secrets
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from bench.importers.inputs import read_prompts
-from bench.service.config import BENCHMARK_NAME, Config
+from bench.service.config import BENCHMARK_NAME, Config, checked_settings
 from bench.service.reach import require_declared
 from bench.spec.errors import InputError, unknown
 from bench.spec.job import Job
 from bench.spec.registry import load_suite, suite_names, suite_source
-from bench.spec.settings import as_json, declared, parse_settings
+from bench.spec.settings import as_json, declared
 from storage.records import MAIN_BRANCH, Run, Trigger, now
 
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -65,16 +65,22 @@ def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run,
     name = request.benchmark or suite.name
     if not BENCHMARK_NAME.fullmatch(name):
         raise InputError(f"{name!r} is no benchmark name. Use letters, digits, dots, dashes and underscores.")
-    settings = as_json(parse_settings(suite.settings, base.settings | request.settings))
+    parsed = checked_settings(suite, base.settings | request.settings, config.servers)
+    settings = as_json(parsed)
     if trigger in ("dashboard", "api"):
-        require_declared(suite.settings, settings, (each.settings for each in config.benchmarks.values()))
-    inputs = {
-        key: read_prompts(Path(settings[key]))
-        for key, setting in declared(suite.settings).items()
-        if setting.reach == "prompts" and settings[key]
-    }
+        require_declared(type(parsed), settings, (each.settings for each in config.benchmarks.values()))
     run = new_run(name, suite.name, trigger, settings, request)
-    return run, Job(suite.name, suite_source(suite.name), settings, inputs)
+    return run, with_inputs(Job(suite.name, suite_source(suite.name), settings))
+
+
+def with_inputs(job: Job) -> Job:
+    """The job with the content of the files that its settings name, unless it has that already."""
+    inputs = job.inputs or {
+        key: read_prompts(Path(job.settings[key]))
+        for key, setting in declared(load_suite(job.suite, job.settings).settings).items()
+        if setting.reach == "prompts" and job.settings[key]
+    }
+    return replace(job, inputs=inputs)
 
 
 def new_run(benchmark: str, suite: str, trigger: Trigger, settings: dict[str, Any], request: RunRequest) -> Run:

@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from filelock import Timeout
@@ -42,7 +43,7 @@ class Service:
             resources.enter_context(home.database_lock())
             self.db = Database(home.path)
             resources.callback(self.db.close)
-            self._dispatcher = Dispatcher(self.db, home, Slots(find_gpus(config.gpus)))
+            self._dispatcher = Dispatcher(self.db, home, Slots(find_gpus(config.gpus), config.servers))
             self.scheduler = Scheduler(self.db, [*config.declared.values(), *self._starters], self._submit_scheduled)
             for stop in (self._dispatcher.stop, self.scheduler.stop, home.withdraw):
                 resources.callback(stop)
@@ -60,6 +61,8 @@ class Service:
 
     def submit(self, request: RunRequest, trigger: Trigger) -> str:
         run, job = prepare(request, self.config, trigger)
+        if not job.settings["keep_text"]:  # the queue is in the database, so the file is read again at the start
+            job = replace(job, inputs={})
         runs.enqueue(self.db, run, job.to_json())
         self._dispatcher.wake()
         return run.run_id

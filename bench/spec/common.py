@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bench.spec.engines import IN_PROCESS
 from bench.spec.settings import Role, setting
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,8 +26,8 @@ def cases_setting(default: int, help: str, minimum: int = 1) -> int:
     return setting(default, Role.IDENTITY, help, minimum=minimum, maximum=100_000)
 
 
-def prompts_setting() -> str:
-    help = "A file of prompts (text, JSONL, JSON, CSV or Parquet). Empty: the built-in prompts."
+def prompts_setting(otherwise: str = "the built-in prompts") -> str:
+    help = f"A file of prompts (text, JSONL, JSON, CSV or Parquet). Empty: {otherwise}."
     return setting("", Role.IDENTITY, help, reach="prompts")
 
 
@@ -39,7 +40,7 @@ class ModelSettings:
     tokenizer: str = setting(
         "", Role.IDENTITY, "A hub name or a folder. Empty: the model's own.", reach="model", neutral=""
     )
-    engine: str = setting("transformers", Role.IDENTITY, "What runs the model.", choices=("transformers",))
+    engine: str = setting(IN_PROCESS, Role.IDENTITY, "What runs the model.", choices=(IN_PROCESS,))
     device: str = setting(
         "auto",
         Role.IDENTITY,
@@ -61,12 +62,12 @@ class ModelSettings:
     )
     threads: int = setting(0, Role.IDENTITY, "CPU threads. 0: torch's choice.", minimum=0, maximum=1024)
     trust_remote_code: bool = setting(
-        False, Role.INCIDENTAL, "Run Python code that comes with the model.", reach="code"
+        False, Role.INCIDENTAL, "Run Python code that comes with the model.", reach="trust"
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(ModelSettings):
+class BaseSettings:
     """The base of every suite's settings."""
 
     seed: int = seed_setting(Role.INCIDENTAL, "Seeds the order of the arms and any random input.")
@@ -77,3 +78,9 @@ class RunSettings(ModelSettings):
         minimum=1,
         maximum=7 * 86_400,
     )
+    keep_text: bool = setting(True, Role.INCIDENTAL, "false stores hashes in place of prompts and outputs.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(BaseSettings, ModelSettings):
+    """The base of the settings of a suite that loads its model itself."""

@@ -16,6 +16,7 @@ class Job:
     settings: dict[str, Any]
     # The content of the user's files, by the setting that names them. A run opens none of them.
     inputs: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    server: dict[str, Any] | None = None  # the fields of its Server, which the executor adds
     protocol: int = PROTOCOL
 
     def to_json(self) -> str:

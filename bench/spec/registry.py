@@ -1,11 +1,13 @@
 """Finds suites by entry point. The built-in ones register as outside ones do."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from bench.spec.errors import InputError, unknown
 from bench.spec.suite import Metric, Suite
+from storage.records import Run
 
 GROUP = "inferwatch.suites"
 
@@ -26,19 +28,20 @@ def suite_source(name: str) -> str:
     return _entries()[name].value
 
 
-def load_suite(name: str) -> Suite[Any]:
+def load_suite(name: str, settings: Mapping[str, object] | None = None) -> Suite[Any]:
+    """With settings, the form of it that they ask for."""
     source = suite_source(name)
     try:
         suite: Suite[Any] = _entries()[name].load()
     except (ImportError, AttributeError) as error:
         raise InputError(f"suite {name!r} cannot be loaded from {source}: {error}. Reinstall it.") from error
-    return suite
+    return suite.form_for(settings or {})
 
 
-def find_metric(suite: str, name: str) -> Metric:
+def find_metric(run: Run, name: str) -> Metric:
     """A metric's declaration, or a bare one for stored results whose suite is no longer installed."""
     try:
-        metric = load_suite(suite).metric(name)
+        metric = load_suite(run.suite, run.settings).metric(name)
     except InputError:
         metric = None
     return metric or Metric(name, name, "", None, None, "", headline=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal, TypeVar
@@ -12,8 +12,10 @@ from bench.spec.errors import InputError, unknown
 
 T = TypeVar("T")
 
-# What a value can make a worker touch: a hub model or a folder, a file of prompts, or a model's own code.
-Reach = Literal["model", "prompts", "code"]
+# What a value can make a worker touch. model: a hub model or a folder. prompts: a file. declared: anything else that
+# only the config or the local command line may name. trust: a model's own code or a key, which is granted together
+# with the model or the address that it is for.
+Reach = Literal["model", "prompts", "declared", "trust"]
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -42,15 +44,18 @@ class Setting:
     reach: Reach | None = None
     # A setting added after a release stays out of the key at this value, which keeps the old behaviour.
     neutral: object = None
+    normalise: Callable[[object], str] | None = None  # checks text with a form of its own, and gives one spelling
 
     def parse(self, value: object) -> Any:
         """Check a value from TOML or JSON, or as typed on a command line."""
+        if self.normalise:
+            return self.normalise(value)
         if not self.many:
             return self._parse_item(value)
         if isinstance(value, str):
             value = [item for item in value.strip().strip("[]").split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
-        if not items:
+        if not items and self.default:
             raise InputError(f"{self.name} needs at least one value, such as {as_text(self.default)}.")
         return tuple(dict.fromkeys(self._parse_item(item) for item in items))
 
@@ -58,7 +63,7 @@ class Setting:
         item = _convert(value, self.item_type)
         if item is None:
             wanted = _WANTED[self.item_type] + (" or a list of them" if self.many else "")
-            example = f", such as {as_text(self.default)}" if self.default != "" else ""
+            example = f", such as {as_text(self.default)}" if self.default not in ("", ()) else ""
             raise InputError(f"{self.name} must be {wanted}{example}; got {value!r}.")
         if self.choices and item not in self.choices:
             raise unknown(self.name, item, self.choices)
@@ -120,12 +125,12 @@ def declared(cls: type) -> dict[str, Setting]:
     return settings
 
 
-def parse_settings(cls: type[T], values: Mapping[str, object]) -> T:
+def parse_settings(cls: type[T], values: Mapping[str, object], noun: str = "setting") -> T:
     """The given values, checked, on top of the defaults."""
     settings = declared(cls)
     for name in values:
         if name not in settings:
-            raise unknown("setting", name, settings)
+            raise unknown(noun, name, settings)
     return cls(**{name: settings[name].parse(value) for name, value in values.items()})
 
 

@@ -1,14 +1,17 @@
 """How a suite and its metrics are declared."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from bench.spec.common import RunSettings
+from bench.spec.common import BaseSettings
+from bench.spec.engines import SERVER_ENGINES, Ability, require
+from bench.spec.errors import InputError
 from bench.spec.events import Caution
+from bench.spec.settings import declared, parse_settings
 from storage.records import Better, Check, Detail, Result, Sample
 
-S = TypeVar("S", bound=RunSettings)
+S = TypeVar("S", bound=BaseSettings)
 
 Finding = Result | Check | Caution
 
@@ -41,6 +44,28 @@ class Suite(Generic[S]):
     summarise: Callable[[S, Sequence[Sample]], Iterable[Finding]]
     # Results from comparing a run's details with those of the first run of the same work.
     against_baseline: Callable[[Sequence[Detail], Sequence[Detail]], Iterable[Result]] | None = None
+    needs: tuple[Ability, ...] = (Ability.LOGITS,)  # of its engine
+    served: "Suite[Any] | None" = None  # its form for servers, with settings and metrics of its own
+
+    def form_for(self, values: Mapping[str, object]) -> "Suite[Any]":
+        """The form that these settings ask for."""
+        return self.served if self.served and on_server(values) else self
+
+    def parse(self, values: Mapping[str, object]) -> Any:
+        """The settings of that form, checked."""
+        form = self.form_for(values)
+        if on_server(values):
+            require(self.name, form.needs, values.get("engine"))
+        if self.served:
+            ours, others = declared(form.settings), declared((self.served if form is self else self).settings)
+            if misplaced := [name for name in values if name in others and name not in ours]:
+                where = "on a server. Give url or server" if form is self else "in process. Leave it out"
+                raise InputError(f"{misplaced[0]} is a setting of runs {where}.")
+        return parse_settings(form.settings, values)
 
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)
+
+
+def on_server(values: Mapping[str, object]) -> bool:
+    return "url" in values or "server" in values or values.get("engine") in SERVER_ENGINES

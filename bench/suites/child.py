@@ -15,20 +15,23 @@ from bench.measure.context import Context
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import End, Event, Progress, encode
 from bench.spec.job import Job
+from bench.spec.servers import Server
 from bench.spec.settings import parse_settings
 from bench.spec.suite import Suite
-from storage.records import Sample
+from bench.suites.private import without_text
+from storage.records import Detail, Sample
 
 
 def measure(job: Job, cache_dir: Path, emit: Callable[[Event], None]) -> None:
-    suite: Suite[Any] = pkgutil.resolve_name(job.source)
+    suite: Suite[Any] = pkgutil.resolve_name(job.source).form_for(job.settings)
     settings = parse_settings(suite.settings, job.settings)
-    bench = Context(emit, seed=settings.seed, inputs=job.inputs, cache_dir=cache_dir)
+    server = Server(**job.server) if job.server else None
+    bench = Context(emit, seed=settings.seed, inputs=job.inputs, cache_dir=cache_dir, server=server)
     bench.progress("Starting")
-    bench.facts(machine.facts())
+    bench.facts(machine.facts_beside(server) if server else machine.facts())
     samples = []
     for record in pkgutil.resolve_name(suite.run)(settings, bench):
-        emit(record)
+        emit(without_text(record) if isinstance(record, Detail) and not settings.keep_text else record)
         if isinstance(record, Sample):
             samples.append(record)
     bench.report_neighbours()
@@ -59,6 +62,8 @@ def main(events_fd: int, cache_dir: Path) -> None:
 def _explain(error: Exception) -> str:
     if isinstance(error, RunError | InputError):
         message = str(error)
+    elif isinstance(error, ModuleNotFoundError):
+        message = f"This run needs the package {error.name}. Install it into {sys.executable}."
     elif isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "allocate memory" in str(error):
         traceback.print_exception(error)
         message = "Out of memory. Use a smaller model or batch, shorter prompts or a narrower dtype."

@@ -7,12 +7,14 @@ from bench.spec.common import RunSettings
 from bench.spec.errors import InputError
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.sampling import Sampling
+from bench.spec.servers import ServedSettings
 from bench.spec.settings import Setting, as_text, declared
 from dashboard import widgets
 from dashboard.state import service
 
 COLUMNS = 3
-RARE = {*declared(RunSettings), *declared(Sampling)} - {"model", "dtype"}
+RARE = {*declared(RunSettings), *declared(ServedSettings), *declared(Sampling)} - {"model", "dtype"}
+SERVER = "server:"  # no suite or benchmark has a colon in its name
 
 
 def field(setting: Setting, value: Any, key: str) -> object:
@@ -24,7 +26,7 @@ def field(setting: Setting, value: Any, key: str) -> object:
         index = setting.choices.index(setting.parse(value))
         return st.selectbox(setting.name, setting.choices, index, key=key, help=setting.help)
     hint = " Separate values with commas." if setting.many else ""
-    return st.text_input(setting.name, as_text(value), key=key, help=setting.help + hint)
+    return st.text_input(setting.name, as_text(setting.parse(value)), key=key, help=setting.help + hint)
 
 
 def fields(settings: list[Setting], start: RunRequest, target: str) -> dict[str, object]:
@@ -40,10 +42,14 @@ def fields(settings: list[Setting], start: RunRequest, target: str) -> dict[str,
 st.title("New run", anchor=False)
 config = service().config
 targets = {name: f"Suite: {name}" for name in sorted(suite_names(), key=lambda name: name != "throughput")}
+targets |= {SERVER + name: f"Server: {name}" for name in config.servers}
 targets |= {name: f"Benchmark: {name}" for name in config.benchmarks}
 target = widgets.linked_choice("Start from", "target", targets)
-start = expand(target, config)
-suite = load_suite(str(start.suite))
+if target.startswith(SERVER):
+    start = RunRequest("throughput", settings={"server": target.removeprefix(SERVER)})
+else:
+    start = expand(target, config)
+suite = load_suite(str(start.suite), start.settings)
 st.text(suite.question)
 
 with st.form(f"new-run/{target}", enter_to_submit=False):

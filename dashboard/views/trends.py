@@ -25,7 +25,7 @@ all_series = history.series_of_workload(db, workload)
 if not all_series:
     st.info("The runs of this workload gave no results.")
     st.stop()
-metrics = {series.metric: find_metric(latest.suite, series.metric) for series in all_series}
+metrics = {series.metric: find_metric(latest, series.metric) for series in all_series}
 with right:
     metric = metrics[widgets.linked_choice("Metric", "metric", {name: m.label for name, m in metrics.items()})]
 

@@ -7,6 +7,7 @@ from bench.measure.intervals import CONFIDENCE, paired_gain, proportion, ratio_o
 from bench.measure.samples import values
 from bench.spec.common import RunSettings, output_tokens_setting, seed_setting
 from bench.spec.display import point_label
+from bench.spec.engines import Ability
 from bench.spec.events import Caution
 from bench.spec.sampling import temperature_setting
 from bench.spec.settings import Role, setting
@@ -67,6 +68,7 @@ SUITE = Suite(
     question="Does looking ahead give better answers than greedy decoding, and at what price?",
     version=1,
     settings=Settings,
+    needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(
         Metric("accuracy", "Accuracy", "share", "higher", "rate", "Problems answered correctly.", headline=True),
         Metric(

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from bench.measure.intervals import proportion, ratio_of_sums
 from bench.measure.samples import values
 from bench.spec.common import RunSettings, cases_setting, output_tokens_setting, prompts_setting
+from bench.spec.engines import Ability
 from bench.spec.errors import InputError
 from bench.spec.events import Caution
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
+from bench.suites.private import hashed
 from storage.records import Detail, Params, Result, Sample
 
 TOP = 4  # candidates compared and kept at each step
@@ -68,8 +70,8 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
 
 
 def against_baseline(details: Sequence[Detail], baseline: Sequence[Detail]) -> Iterator[Result]:
-    earlier = {d.case_id: d.data["token_ids"] for d in baseline if d.kind == "transcript"}
-    same = [d.data["token_ids"] == earlier.get(d.case_id) for d in details if d.kind == "transcript"]
+    earlier = {d.case_id: hashed(d.data["token_ids"]) for d in baseline if d.kind == "transcript"}
+    same = [hashed(d.data["token_ids"]) == earlier.get(d.case_id) for d in details if d.kind == "transcript"]
     yield proportion(same if earlier else []).result("baseline_agreement", {})
 
 
@@ -78,6 +80,7 @@ SUITE = Suite(
     question="How much does the next-token distribution depend on the number of tokens in a call?",
     version=1,
     settings=Settings,
+    needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(
         Metric(
             "max_logprob_drift",

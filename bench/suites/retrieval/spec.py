@@ -5,6 +5,7 @@ from bench.measure.intervals import Estimate, proportion, ratio_of_sums, share
 from bench.measure.samples import values
 from bench.spec.common import STARTER_RETRIEVER, RunSettings, cases_setting, model_setting
 from bench.spec.display import interval, number
+from bench.spec.engines import Ability
 from bench.spec.events import Caution
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
@@ -62,6 +63,7 @@ SUITE = Suite(
     question="Does the retriever still return its reference lists?",
     version=1,
     settings=Settings,
+    needs=(Ability.HIDDEN_STATES,),
     metrics=(
         Metric(
             "overlap_at_k",

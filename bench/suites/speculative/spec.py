@@ -13,6 +13,7 @@ from bench.spec.common import (
     prompts_setting,
 )
 from bench.spec.display import point_label
+from bench.spec.engines import Ability
 from bench.spec.events import Caution
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
@@ -73,6 +74,7 @@ SUITE = Suite(
     question="Does drafting with a small model make the large one faster?",
     version=1,
     settings=Settings,
+    needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(
         Metric(
             "speedup",

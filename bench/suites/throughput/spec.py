@@ -9,7 +9,9 @@ from bench.spec.events import Caution
 from bench.spec.sampling import Sampling
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
-from storage.records import Params, Sample
+from bench.suites.throughput import power
+from bench.suites.throughput.load.spec import SUITE as UNDER_LOAD
+from storage.records import Params, Result, Sample
 
 WIDE = 0.25  # an interval this wide, relative to its value, hides the changes that people look for
 
@@ -35,6 +37,9 @@ class Settings(Sampling, RunSettings):
         grid = product(self.prompt_tokens, self.concurrency)
         return [{"prompt_tokens": tokens, "concurrency": rows} for tokens, rows in grid]
 
+    def largest(self) -> Params:
+        return {"prompt_tokens": max(self.prompt_tokens), "concurrency": max(self.concurrency)}
+
 
 def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
     widest = 0.0
@@ -44,9 +49,16 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
             yield estimate.result(metric, {**shape, "method": method})
             if metric == "output_tokens_per_s" and estimate.value and estimate.low and estimate.high:
                 widest = max(widest, (estimate.high - estimate.low) / estimate.value)
+        for method in settings.method:
+            params = {**shape, "method": method}
+            yield median(values(samples, "bandwidth_use", method, shape)).result("bandwidth_use", params)
+            yield from power.summarise_power(samples, method, shape, params)
         if len(settings.method) == 2:
             sampled, greedy = (values(samples, "tpot_ms", method, shape) for method in ("sample", "greedy"))
             yield paired_ratio(sampled, greedy).result("sampling_cost", shape)
+    for metric, point in (("peak_memory_mb", settings.largest()), ("bandwidth_gb_per_s", {})):
+        measured = values(samples, metric, "device", point)
+        yield Result(metric, measured[0] if measured else None, n=len(measured), params=point)
     if settings.repeats < MIN_FOR_MEDIAN:
         yield Caution(f"Too small for a verdict: a median's interval needs repeats of {MIN_FOR_MEDIAN} or more.")
     elif widest > WIDE:
@@ -97,7 +109,35 @@ SUITE = Suite(
             "timing",
             "Time per token with the sampler over that of greedy decoding. Geometric mean of interleaved pairs.",
         ),
+        Metric(
+            "bandwidth_use",
+            "Bandwidth used",
+            "share",
+            "higher",
+            None,  # it would repeat every alert of tpot_ms
+            "(Bytes of weights and KV cache that a step reads) / time per token / the device's measured bandwidth. "
+            "Median. Unknown for mixtures of experts and multimodal models; over 1 if the model fits in a cache.",
+        ),
+        Metric(
+            "bandwidth_gb_per_s",
+            "Memory bandwidth",
+            "GB/s",
+            "higher",
+            None,
+            "The fastest of six reads of a 1 GiB buffer, on the run's device and threads, before the model loads.",
+        ),
+        Metric(
+            "peak_memory_mb",
+            "Peak memory",
+            "MB",
+            "lower",
+            "timing",
+            "The most that the run held after loading, weights included, which is at its largest shape. On CUDA, "
+            "torch's tensors; on a Linux CPU, the whole process; else unknown.",
+        ),
+        *power.METRICS,
     ),
     run="bench.suites.throughput.run:run",
     summarise=summarise,
+    served=UNDER_LOAD,
 )

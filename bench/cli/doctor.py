@@ -1,0 +1,133 @@
+"""Checks what runs will need, without running any."""
+
+import asyncio
+import re
+import shlex
+import shutil
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from bench.cli.options import open_config, request_from
+from bench.cli.terminal import inert
+from bench.engines import hub
+from bench.engines.servers.connection import api_key, connect
+from bench.engines.servers.counters import read_counters
+from bench.engines.servers.discovery import discover, wait_until_healthy
+from bench.service.client import Client, access
+from bench.service.config import Config
+from bench.service.gpus import find_gpus, users_of
+from bench.service.home import Home
+from bench.service.requests import RunRequest, prepare
+from bench.service.slots import Slots
+from bench.spec.common import STARTER_RETRIEVER
+from bench.spec.errors import InputError, RunError
+from bench.spec.registry import load_suite
+from bench.spec.servers import Server
+from bench.spec.settings import declared
+from storage.connection import StorageError
+from storage.records import now
+
+Check = tuple[str, Callable[[], str]]  # its subject, and what gives its finding or raises its problem
+
+
+def main(arguments: Namespace) -> int:
+    home = Home.open(arguments.home)
+    config = open_config(arguments, home)
+    slots = Slots(find_gpus(config.gpus), config.servers)
+    checks: list[Check]
+    if arguments.target or arguments.set:
+        request = request_from(arguments, arguments.target or "throughput", config)
+        checks = [(arguments.target or "throughput", partial(_benchmark, request, config, slots))]
+    else:
+        checks = list(_everything(home, config, slots))
+    problems = 0
+    for subject, check in checks:
+        try:
+            print(inert(f"ok       {subject}: {check()}"), flush=True)
+        except (InputError, RunError, StorageError) as error:
+            print(inert(f"PROBLEM  {subject}: {error}"), flush=True)
+            problems += 1
+    return 1 if problems else 0
+
+
+def _everything(home: Home, config: Config, slots: Slots) -> Iterator[Check]:
+    yield (
+        "config",
+        lambda: f"benchmarks: {len(config.declared)}, servers: {len(config.servers)}, time zone: {config.zone}",
+    )
+    yield "data", partial(_data, home)
+    yield "GPUs", partial(_gpus, config)
+    for name, server in config.servers.items():
+        yield f"server {name}", partial(_server, server, "auto", None)
+    for name in config.declared or config.starters:
+        yield f"benchmark {name}", partial(_benchmark, RunRequest(benchmark=name), config, slots)
+
+
+def _data(home: Home) -> str:
+    with access(home) as owner:
+        served = (
+            f"served at {owner.url}" if isinstance(owner, Client) else "no service is running, so no schedule fires"
+        )
+    return f"{home.path}, {shutil.disk_usage(home.path).free / 1e9:.0f} GB free; {served}"
+
+
+def _gpus(config: Config) -> str:
+    gpus = find_gpus(config.gpus)
+    if absent := set(config.gpus or ()) - {gpu.index for gpu in gpus}:
+        raise RunError(f"the config names GPU {min(absent)}, which is absent or hidden. Correct gpus.")
+    named = (f"{gpu.index}: {gpu.name}" + " (in use)" * bool(users_of(gpu)) for gpu in gpus)
+    return ", ".join(named) or "no NVIDIA GPU"
+
+
+def _benchmark(request: RunRequest, config: Config, slots: Slots) -> str:
+    run, job = prepare(request, config, "cli")
+    slots.gpus_wanted(run.settings)
+    findings = [f"{len(rows)} {name}" for name, rows in job.inputs.items()]
+    if server := slots.server_of(run.settings):
+        return "; ".join([_server(server, run.settings["engine"], run.settings["model"]), *findings])
+    for name, setting in declared(load_suite(run.suite, run.settings).settings).items():
+        if setting.reach == "model" and name != "tokenizer":
+            findings.append(_model(run.settings[name], run.settings["revision"] if name == "model" else ""))
+    return "; ".join(findings)
+
+
+@cache
+def _model(name: str, revision: str) -> str:
+    if name == STARTER_RETRIEVER:
+        return "the starter retriever is built by its first run"
+    return f"{name} is " + ("here" if hub.weights_fingerprint(hub.locate(name, revision)) else "there to download")
+
+
+def _server(server: Server, engine: str, model: str | None) -> str:
+    """With `model` None, a server with several models is fine."""
+    if server.api_key_env:
+        api_key(server)
+    finding = _program(server) if server.launch else asyncio.run(_describe(server, engine, model))
+    return finding + (f"; runs wait for its hours, {server.hours}" if not server.seconds_allowed(now()) else "")
+
+
+def _program(server: Server) -> str:
+    try:
+        words = shlex.split(server.launch, comments=True)
+    except ValueError as error:
+        raise InputError(f"its launch command is not valid ({error}). Check its quotes.") from None
+    program = next((word for word in words if not re.match(r"\w+=", word)), "")
+    if not re.fullmatch(r"[\w./+-]+", program) or program in ("cd", ".", "exec", "export", "set"):
+        return "it is launched for each run, by a command that was not checked"
+    if not (path := shutil.which(Path(server.folder) / program if "/" in program else program)):
+        raise RunError(f"its launch command runs {program}, which is not found. Install it, or give its full path.")
+    return f"it is launched for each run with {path}, which was not started now"
+
+
+async def _describe(server: Server, engine: str, model: str | None) -> str:
+    async with connect(server) as connection:
+        await wait_until_healthy(connection, lambda _: None, 2)
+        found, counters = await discover(connection, engine, model), await read_counters(connection)
+    facts: dict[str, Any] = {"engine": found.engine, "model": found.model, "build": found.facts.get("server_build")}
+    described = ", ".join(f"{name} {value}" for name, value in (facts | {"context": found.context}).items() if value)
+    return described + "; it has no token counters, so others' work will go unnoticed" * (
+        counters.output_tokens is None
+    )

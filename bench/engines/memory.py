@@ -1,0 +1,64 @@
+"""How much memory a run takes, and how fast the device can read its memory."""
+
+import math
+import re
+import time
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+
+from bench.engines.device import Placement
+from bench.engines.model import Model
+
+PROBE_BYTES = 1 << 30  # several times any cache
+PROBE_COLUMNS = 4096
+_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+
+
+@cache
+def read_bandwidth(placement: Placement) -> float | None:
+    """Bytes a second: the best of several reads of one large buffer. None if there is no room for it."""
+    try:
+        matrix = torch.ones(PROBE_BYTES // 4 // PROBE_COLUMNS, PROBE_COLUMNS, device=placement.device)
+    except RuntimeError:
+        return None
+    vector, best = matrix[0].clone(), math.inf
+    reads = 1 if placement.device == "cpu" else 20  # so that a launch's delay does not count
+    for read in (partial(torch.sum, matrix), partial(torch.mv, matrix, vector)) * 3:
+        placement.synchronise()
+        start = time.perf_counter()
+        for _ in range(reads):
+            read()
+        placement.synchronise()
+        best = min(best, (time.perf_counter() - start) / reads)
+    return PROBE_BYTES / best
+
+
+def weight_bytes(model: Model) -> int | None:
+    """What one decoding step reads. Unknown for a mixture of experts, where it depends on the tokens."""
+    config = model.module.config
+    if config.get_text_config() is not config or any((getattr(config, name, 0) or 0) > 1 for name in _EXPERTS):
+        return None  # or a model with a vision tower, which text does not touch
+    head = model.module.get_output_embeddings().weight
+    tables = {id(m.weight) for m in model.module.modules() if isinstance(m, torch.nn.Embedding)} - {id(head)}
+    return sum(weight.nbytes for weight in model.module.parameters() if id(weight) not in tables)
+
+
+def reset_peak(placement: Placement) -> bool:
+    """Whether the peak can be measured from here on."""
+    if placement.device == "cuda":
+        for index in range(placement.gpus):
+            torch.cuda.reset_peak_memory_stats(index)
+        return True
+    try:
+        return placement.device == "cpu" and bool(Path("/proc/self/clear_refs").write_text("5"))
+    except OSError:
+        return False
+
+
+def peak_bytes(placement: Placement) -> int:
+    """On CUDA, of torch's tensors. On the CPU, of the whole process."""
+    if placement.device == "cuda":
+        return sum(torch.cuda.max_memory_allocated(index) for index in range(placement.gpus))
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

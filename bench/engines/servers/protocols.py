@@ -1,0 +1,54 @@
+"""The request that each engine takes for a generation."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from bench.engines.servers.connection import Connection, Request
+from bench.engines.servers.discovery import Found
+from bench.engines.servers.reply import ReadChunk, complaint_in, read_llamacpp, read_openai
+from bench.spec.errors import RunError
+
+Prompt = str | list[int]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    connection: Connection
+    found: Found
+    chat: bool
+    temperature: float
+    ignore_eos: bool
+    use_cache: bool  # only llama.cpp's own routes can be told
+    extra_body: str
+
+    async def request(self, prompt: Prompt, output_tokens: int) -> Request:
+        # Sampling is always stated, since servers have defaults of their own, and take more from the model.
+        body: dict[str, Any] = {"model": self.found.model, "stream": True, "temperature": self.temperature, "top_p": 1}
+        body |= {"ignore_eos": True} if self.ignore_eos else {}
+        turn = [{"role": "user", "content": prompt}]
+        read: ReadChunk
+        if self.found.engine == "llamacpp":
+            if self.chat:
+                prompt = await self._ask("/apply-template", {"messages": turn}, "prompt")
+            path, read = "/completion", read_llamacpp
+            body |= {"prompt": prompt, "n_predict": output_tokens, "cache_prompt": self.use_cache}
+        else:
+            path, read = self.found.prefix + ("/chat/completions" if self.chat else "/completions"), read_openai
+            body |= {"messages": turn} if self.chat else {"prompt": prompt}
+            body |= {"max_tokens": output_tokens, "stream_options": {"include_usage": True}}
+        body = {
+            name: value for name, value in (body | json.loads(self.extra_body or "{}")).items() if value is not None
+        }
+        return Request(path, json.dumps(body).encode(), read)
+
+    async def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
+        """Needs an engine that takes token ids."""
+        return list(await self._ask("/tokenize", {"content": text, "add_special": add_special}, "tokens"))
+
+    async def _ask(self, path: str, body: dict[str, Any], field: str) -> Any:
+        response = await self.connection.ask(path, body)
+        if field not in response.fields:
+            complaint = self.connection.quote(complaint_in(response.text))
+            raise RunError(f"{path} failed with HTTP {response.status}: {complaint}. Try engine=openai.")
+        return response.fields[field]

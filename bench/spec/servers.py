@@ -1,0 +1,198 @@
+"""How a server is declared, and the settings of every run against one."""
+
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from bench.spec.common import BaseSettings
+from bench.spec.engines import SERVER_ENGINES
+from bench.spec.errors import InputError
+from bench.spec.settings import Role, setting
+
+MAX_CONCURRENCY = 4096
+_ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions?|/models)?$")
+# A value after --api-key, HF_TOKEN= and the like, unless it only names a variable.
+_SECRET = re.compile(r"""(?:api[-_]?key|token|secret|password)["']?[= ]\s*["']?([^\s"'$-][^\s"']*)""", re.IGNORECASE)
+_OURS = ("model", "prompt", "messages", "stream", "n", "n_cmpl", "best_of")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def root_url(value: object) -> str:
+    """The server's root, however much of a route was pasted. Errors do not repeat it, since it may hold a key."""
+    if value == "":
+        return ""
+    text = str(value).strip()
+    try:
+        url = urlsplit(text if "://" in text else f"http://{text}")
+        valid = isinstance(value, str) and url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in text or not text.isprintable():
+        raise InputError("url must be an http or https address, such as http://localhost:8000.")
+    if url.username or url.password or url.query or url.fragment:
+        raise InputError("url must not hold a login or a query. Name the variable that holds the key in api_key_env.")
+    return f"{url.scheme}://{url.netloc.lower()}{_ROUTE.sub('', url.path.rstrip('/'))}"
+
+
+def _variable_name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"([A-Z_][A-Z0-9_]*)?", value):
+        raise InputError("api_key_env is the name of an environment variable, such as MY_API_KEY, and never the key.")
+    return value
+
+
+def _hours(value: object) -> str:
+    if value == "":
+        return ""
+    try:
+        start, end = (
+            time.fromisoformat(part.strip().zfill(5).replace("24:00", "00:00")) for part in str(value).split("-")
+        )
+    except ValueError:
+        start = end = time()
+    if start == end:
+        raise InputError(f'hours must be two different times, such as "22:00-06:00"; got {value!r}.')
+    return f"{start:%H:%M}-{end:%H:%M}"
+
+
+def _command(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise InputError('launch and stop are shell commands in quotes, such as "vllm serve MODEL --port {port}".')
+    return value.strip()
+
+
+def _json_object(value: object) -> str:
+    """In one spelling, since it is part of the series key."""
+    try:
+        fields = json.loads(value.strip() or "{}") if isinstance(value, str) else value
+        text = json.dumps(fields, sort_keys=True, allow_nan=False)
+    except (ValueError, TypeError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise InputError('extra_body must be a JSON object or a TOML table, such as {"top_k": 40}.')
+    if taken := [name for name in _OURS if name in fields]:
+        raise InputError(f"extra_body cannot set {taken[0]}, which the measurement depends on. Leave it out.")
+    return text if fields else ""
+
+
+def _key_setting() -> str:
+    help = "The worker's environment variable that holds the API key."
+    return setting("", Role.INCIDENTAL, help, reach="trust", normalise=_variable_name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """The keys of a [servers.NAME] table."""
+
+    url: str = setting("", Role.FACT, "The address of a server that is running already.", normalise=root_url)
+    launch: str = setting(
+        "", Role.FACT, "Or a shell command that starts one on 127.0.0.1 at `{port}`, for each run.", normalise=_command
+    )
+    stop: str = setting("", Role.FACT, "A shell command that stops it, for a container.", normalise=_command)
+    gpus: int = setting(
+        1, Role.INCIDENTAL, "How many GPUs a launch reserves, on a worker that has any.", minimum=0, maximum=64
+    )
+    start_timeout_s: float = setting(
+        600.0, Role.INCIDENTAL, "How long it may take to become healthy.", minimum=1, maximum=86_400
+    )
+    hardware: str = setting("", Role.IDENTITY, "What it runs on. Empty: unknown, or the worker's if it is launched.")
+    api_key_env: str = _key_setting()
+    hours: str = setting("", Role.INCIDENTAL, 'When runs may use it, such as "22:00-06:00".', normalise=_hours)
+    max_concurrency: int = setting(
+        MAX_CONCURRENCY, Role.INCIDENTAL, "The most requests at once.", minimum=1, maximum=MAX_CONCURRENCY
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Declaration):
+    name: str  # an undeclared one is named by its url
+    zone: str = "UTC"  # of its hours
+    folder: str = "."  # where its commands run
+
+    @property
+    def address(self) -> str:
+        """Equal for two spellings of one address, as far as that shows without asking DNS."""
+        url = urlsplit(self.url)
+        host = "localhost" if self.is_local else url.hostname
+        return f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}{url.path}"
+
+    @property
+    def is_local(self) -> bool:
+        host = urlsplit(self.url).hostname or ""
+        return bool(self.launch) or is_loopback(host) or host == "0.0.0.0"
+
+    def seconds_allowed(self, moment: datetime) -> float:
+        """For how much longer its hours allow a run: 0 outside them."""
+        if not self.hours:
+            return float("inf")
+        local = moment.astimezone(ZoneInfo(self.zone))
+        start, end = (datetime.combine(local, time.fromisoformat(t), local.tzinfo) for t in self.hours.split("-"))
+        start -= timedelta(days=start > local)
+        end += timedelta(days=(start - end).days + 1)  # the first end after that start
+        return max(0.0, (end.astimezone(UTC) - moment).total_seconds())
+
+    def secrets(self) -> list[str]:
+        """The key, and whatever in its commands looks like one."""
+        key = os.environ.get(self.api_key_env, "").strip()
+        return [secret for secret in (key, *_SECRET.findall(f"{self.launch}\n{self.stop}")) if secret]
+
+
+def declared_at(url: str, servers: Mapping[str, Server]) -> Server | None:
+    address = Server(name=url, url=url).address
+    return next((server for server in servers.values() if server.url and server.address == address), None)
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServedSettings(BaseSettings):
+    """The base of the settings of a run against a server."""
+
+    server: str = setting("", Role.IDENTITY, "A server that the config declares.", neutral="")
+    url: str = setting(
+        "", Role.IDENTITY, "Or the address of a running one.", reach="declared", neutral="", normalise=root_url
+    )
+    model: str = setting("", Role.IDENTITY, "The model's name on the server. Empty: its only one.")
+    engine: str = setting(
+        "auto", Role.IDENTITY, "auto is llamacpp where the server has its routes.", choices=("auto", *SERVER_ENGINES)
+    )
+    api: str = setting(
+        "auto",
+        Role.IDENTITY,
+        "chat applies the model's template. auto is chat where that works, but plain token ids for synthetic "
+        "prompts on llamacpp.",
+        choices=("auto", "chat", "completions"),
+    )
+    extra_body: str = setting(
+        "",
+        Role.IDENTITY,
+        "More fields for every request, as a JSON object. null removes one of ours.",
+        reach="declared",
+        normalise=_json_object,
+    )
+    api_key_env: str = _key_setting()
+    request_timeout_s: float = setting(
+        600.0, Role.INCIDENTAL, "A request fails after this many seconds.", minimum=0.1, maximum=86_400
+    )
+
+    def __post_init__(self) -> None:
+        if bool(self.server) == bool(self.url):
+            raise InputError("give either url, for a server's address, or server, for one that the config declares.")
+
+    def check_against(self, server: Server) -> None:
+        """Raises InputError for work that the server's declaration does not allow."""

@@ -1,0 +1,1 @@
+"""Throughput and latency of a server under load. No torch, and no local tokenizer."""

@@ -1,0 +1,112 @@
+from collections.abc import Iterator
+
+from bench.spec.engines import Ability
+from bench.spec.suite import Metric, Suite
+from bench.suites.throughput import power
+from bench.suites.throughput.load.settings import Settings
+from bench.suites.throughput.load.summary import TAILS, summarise
+
+
+def _latency(name: str, label: str, definition: str, *, headline: bool = False) -> Iterator[Metric]:
+    yield Metric(f"{name}_ms", label, "ms", "lower", "timing", f"{definition} Median.", headline=headline)
+    for tail in TAILS:
+        fewest = 100 // (100 - tail)
+        words = f"The {tail}th percentile of `{name}_ms`. Unknown with fewer than {fewest} values."
+        yield Metric(f"{name}_p{tail}_ms", f"{label}, p{tail}", "ms", "lower", "timing" if tail == 95 else None, words)
+
+
+def _highest(axis: str, unit: str) -> Metric:
+    definition = f"The highest {axis} of the sweep up to which every one meets the limits. Unknown if none does."
+    return Metric(f"highest_{axis}", f"Highest {axis} within the limits", unit, "higher", None, definition, True)
+
+
+SUITE = Suite(
+    name="throughput",
+    question="How much load does the server take, and what does each user see?",
+    version=1,
+    settings=Settings,
+    needs=(Ability.REQUESTS,),
+    metrics=(
+        Metric(
+            "output_tokens_per_s",
+            "Output speed",
+            "tokens/s",
+            "higher",
+            "timing",
+            "Output tokens of the requests that succeeded, over the time from the first send to the last end.",
+            headline=True,
+        ),
+        Metric(
+            "user_tokens_per_s",
+            "Each user's speed",
+            "tokens/s",
+            "higher",
+            None,  # it would repeat every alert of tpot_ms
+            "1,000 / time per token. Median.",
+            headline=True,
+        ),
+        *_latency(
+            "ttft",
+            "Time to first token",
+            "From writing the request to its first chunk with output, which may be reasoning.",
+            headline=True,
+        ),
+        *_latency(
+            "tpot",
+            "Time per token",
+            "(End-to-end time – time to first token) / (output tokens – 1). Unknown for a reply of one chunk.",
+            headline=True,
+        ),
+        *_latency("chunk_gap", "Gap between chunks", "Pooled over the requests. A chunk may hold several tokens."),
+        *_latency("e2e", "End-to-end time", "From writing the request to its last output or its reason to finish."),
+        *_latency(
+            "scheduled_ttft", "First token from arrival", "With rate: time to first token plus the wait to send."
+        ),
+        *_latency("scheduled_e2e", "End from arrival", "With rate: end-to-end time plus the wait to send."),
+        Metric(
+            "first_answer_ms",
+            "Time to the answer",
+            "ms",
+            "lower",
+            "timing",
+            "For a model that reasons: until the first output that is not reasoning. Median; unknown unless every "
+            "reply got that far.",
+        ),
+        Metric(
+            "goodput_per_s",
+            "Goodput",
+            "requests/s",
+            "higher",
+            "timing",
+            "Requests that succeeded within every stated limit, a second.",
+            headline=True,
+        ),
+        Metric("within_limits_rate", "Within the limits", "share", "higher", None, "Those requests, out of all."),
+        _highest("concurrency", "users"),
+        _highest("rate", "requests/s"),
+        Metric(
+            "error_rate",
+            "Errors",
+            "share",
+            "lower",
+            "rate",
+            "Requests that failed: an HTTP error, an error in the stream, a cut stream, no text or a time-out.",
+            headline=True,
+        ),
+        Metric("mean_concurrency", "Requests open", "requests", None, None, "The mean over the time measured."),
+        Metric("mean_prompt_tokens", "Prompt length", "tokens", None, None, "The mean, by the server's count."),
+        Metric("mean_output_tokens", "Output length", "tokens", None, None, "The mean, by the server's count if any."),
+        Metric("cached_rate", "Cached", "share", None, None, "Prompt tokens that the server says it had cached."),
+        Metric(
+            "client_lag_ms",
+            "The client's lag",
+            "ms",
+            "lower",
+            None,
+            "How late Inferwatch itself noticed things: the 90th percentile of the delay of a timer.",
+        ),
+        *power.METRICS,
+    ),
+    run="bench.suites.throughput.load.run:run",
+    summarise=summarise,
+)

@@ -1,0 +1,100 @@
+"""Sends requests as a fixed number of users would, or as they arrive, and watches whether we keep up."""
+
+import asyncio
+import gc
+import random
+import resource
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from bench.engines.servers.connection import Request, clock
+from bench.engines.servers.reply import Reply
+from bench.spec.servers import MAX_CONCURRENCY
+
+# Users start this far apart, over a second at most. All at once, they would queue inside the client.
+START_GAP_SECONDS = 0.004
+TICK_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Driven:
+    replies: dict[int, Reply]  # by the request's index; some are absent if the load was given up
+    lag_ms: float | None
+    cpu: float  # the share of a core that the client used
+
+
+def poisson_arrivals(count: int, rate: float, rng: random.Random) -> list[float]:
+    """Seconds from the start. Scaled to their expected span, or a short run would have another rate than it says."""
+    times = list(accumulate((rng.expovariate(1) for _ in range(count - 1)), initial=0.0))
+    return [each / (times[-1] or 1) * (count - 1) / rate for each in times]
+
+
+async def drive(
+    send: Callable[[Request, float], Awaitable[Reply]],
+    requests: Sequence[Request],
+    concurrency: int,
+    arrivals: Sequence[float] | None = None,
+    *,
+    max_failures: int,
+    on_second: Callable[[int], None],
+) -> Driven:
+    """At most `concurrency` are open at once. After too many failures no more are sent."""
+    replies: dict[int, Reply] = {}
+    unsent, failures = iter(range(len(requests))), 0
+    places = asyncio.Semaphore(concurrency)
+
+    async def one(index: int, due: float) -> None:
+        nonlocal failures
+        async with places:
+            if failures <= max_failures:
+                replies[index] = await send(requests[index], due)
+                failures += replies[index].error is not None
+
+    async def user(delay: float) -> None:
+        await asyncio.sleep(delay)
+        for index in unsent:
+            await one(index, clock())
+
+    _allow_open_files()
+    gc.freeze()  # a full collection of all that is loaded would stall every stream
+    lags: list[float] = []
+    watch = asyncio.create_task(_watch(lags, lambda: on_second(len(replies))))
+    start, cpu_start = clock(), time.thread_time()
+    async with asyncio.TaskGroup() as group:
+        if arrivals is None:
+            for number in range(concurrency):
+                group.create_task(user(number * min(START_GAP_SECONDS, 1 / concurrency)))
+        for index, offset in enumerate(arrivals or ()):
+            if failures <= max_failures:
+                await asyncio.sleep(start + offset - clock())
+                group.create_task(one(index, min(start + offset, clock())))
+    cpu = (time.thread_time() - cpu_start) / (clock() - start)
+    watch.cancel()
+    gc.unfreeze()
+    return Driven(dict(sorted(replies.items())), 1000 * float(np.quantile(lags, 0.9)) if lags else None, cpu)
+
+
+async def _watch(lags: list[float], on_second: Callable[[], None]) -> None:
+    """Every tick that a stall covers counts, so that one long stall weighs as much as many short ones."""
+    due = clock()
+    while True:
+        due += TICK_SECONDS
+        if due > clock():
+            await asyncio.sleep(due - clock())
+        lags.append(max(0.0, clock() - due))
+        if len(lags) % round(1 / TICK_SECONDS) == 0:
+            on_second()
+
+
+def _allow_open_files() -> None:
+    """The usual limit of 256 or 1,024 would fail requests, and look like the server's fault."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONCURRENCY if hard == resource.RLIM_INFINITY else min(hard, 2 * MAX_CONCURRENCY)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
