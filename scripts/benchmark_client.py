@@ -96,7 +96,9 @@ def compare(streams: int, chunks_per_s: int) -> None:
     if report["error"]:
         sys.exit(report["error"])
     found = {result["metric"]: result["value"] for result in report["results"]}
-    print(f"{streams} streams, {found['output_tokens_per_s']:,.0f} chunks a second with the ramps, {len(logged)} requests")
+    print(
+        f"{streams} streams, {found['output_tokens_per_s']:,.0f} chunks a second with the ramps, {len(logged)} requests"
+    )
     for metric, truths in zip(("ttft_ms", "tpot_ms"), zip(*logged, strict=True), strict=True):
         truth, ours = median(truths), found[metric]
         print(f"  {metric}: stub {truth:.2f}, client {ours:.2f}, off by {ours - truth:+.2f} ms ({ours / truth:.4f}x)")

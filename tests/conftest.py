@@ -9,6 +9,7 @@ import pytest
 
 from bench.service.home import Home
 from bench.spec import registry
+from bench.spec.common import DEFAULT_MODEL
 from storage.database import Database
 
 ROOT = Path(__file__).parent.parent
@@ -75,3 +76,20 @@ def retriever_folder(tiny, tmp_path_factory):
     settings = IndexSettings(model=tiny(hidden_size=128), embedder=tiny("bert"), cases=12)
     build_index(library_documents()[:120], folder, settings, CPU, Context(lambda _: None))
     return folder
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """The name of a real model, downloaded."""
+    from huggingface_hub import snapshot_download
+
+    from tests.gguf_file import FILES
+
+    for name in (DEFAULT_MODEL, "distilbert/distilgpt2"):
+        try:
+            snapshot_download(name, allow_patterns=FILES)
+        except Exception as error:
+            reason = error
+        else:
+            return name
+    pytest.skip(f"no pretrained model can be had: {reason}")

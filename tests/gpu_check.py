@@ -1,4 +1,4 @@
-"""Runs the five suites on this machine's first free NVIDIA GPU: `python -m tests.gpu_check`.
+"""Runs the five suites on this machine's first free NVIDIA GPU: `python -m tests.gpu_check [SUITE…]`.
 
 It goes through the real slots and executor, but needs no download and no database. The models have SmolLM2's
 shapes and random weights, so their speed and rounding are realistic, and their answers are not.
@@ -30,13 +30,18 @@ SMALL = FAMILY | dict(zip(SHAPES, (576, 1536, 30, 9, 3), strict=True))
 LARGE = FAMILY | dict(zip(SHAPES, (960, 2560, 32, 15, 5), strict=True))
 
 
+def is_wanted(suite):
+    return suite in sys.argv[1:] or not sys.argv[1:]
+
+
 def plan(folder):
     """Each run: its suite, its settings, and the results that must be exact whatever the weights."""
     small, large = write_model(folder / "small", **SMALL), write_model(folder / "large", **LARGE)
     retriever = folder / "retriever"
     building = IndexSettings(model=small, embedder=write_model(folder / "embedder", "bert"), cases=16)
     # On the CPU: this process must not hold the GPU, and the reference lists then come from another device.
-    build_index(library_documents()[:200], retriever, building, CPU, Context(lambda _: 0))
+    if is_wanted("retrieval"):
+        build_index(library_documents()[:200], retriever, building, CPU, Context(lambda _: 0))
     drafting = {"model": large, "p_min": 0, "cases": 4}
     return [
         ("throughput", {"model": small, "concurrency": [1, 32], "output_tokens": 32}, {}),
@@ -81,7 +86,7 @@ def main():
     faults = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for suite, given, exact in plan(folder):
+        for suite, given, exact in (each for each in plan(folder) if is_wanted(each[0])):
             outcome = run(Slots(gpus), folder, suite, given)
             show(suite, outcome)
             if outcome.status != "succeeded":
@@ -90,7 +95,9 @@ def main():
             elif not any(each.settings.get("device") == "cuda" for each in outcome.reported(Resolved)):
                 faults.append(f"{suite} did not run on the GPU")
             for result in outcome.reported(Result):
-                if result.value != exact.get(result.metric, result.value):
+                if result.value is None:
+                    faults.append(f"{suite}: {result.metric} is unknown")
+                elif result.value != exact.get(result.metric, result.value):
                     faults.append(f"{suite}: {result.metric} is {result.value}, not {exact[result.metric]}")
             faults += [f"{suite}: {check.message}" for check in outcome.reported(Check) if not check.passed]
     sys.exit("\n".join(faults) or print("\nThe GPU check passed."))

@@ -1,12 +1,12 @@
-"""What tests of the service share."""
+"""What tests share."""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -16,8 +16,11 @@ from bench.service.config import Config
 from bench.service.outcome import Outcome
 from bench.service.recording import record
 from bench.service.requests import RunRequest, prepare
+from bench.service.service import Service
+from bench.spec.events import Caution, decode, encode
 from bench.suites.child import measure
 from storage import runs
+from storage.records import PENDING, Result
 
 PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
 NO_CONFIG = Config(ZoneInfo("UTC"))
@@ -67,3 +70,36 @@ def store_run(db, night=0, *, suite="stub", trigger="schedule", branch=None, **s
     measure(job, Path(), events.append)
     record(db, replace(run, queued_at=started_at), Outcome("succeeded", None, started_at, started_at, "w", events))
     return runs.find(db, run.run_id)
+
+
+@contextmanager
+def started(home, config=NO_CONFIG, **options):
+    with closing(Service(home, config, **options)) as service:
+        service.start()
+        yield service
+
+
+def ended(service, run_id):
+    eventually(lambda: runs.find(service.db, run_id).status not in PENDING)
+    return runs.find(service.db, run_id)
+
+
+def events_of(suite, server=None, /, **settings):
+    """Runs a suite in this process, and passes its events through the protocol."""
+    _, job = prepare(RunRequest(suite, settings=settings), NO_CONFIG, "cli")
+    events = []
+    measure(replace(job, server=server and asdict(server)), Path(), lambda event: events.append(decode(encode(event))))
+    return events
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def result(events, metric, **params):
+    (found,) = [r for r in only(Result, events) if r.metric == metric and params.items() <= r.params.items()]
+    return found
+
+
+def warnings(events):
+    return " ".join(caution.message for caution in only(Caution, events))

@@ -4,29 +4,16 @@ import shutil
 from urllib.parse import urlsplit
 
 import pytest
-from huggingface_hub import snapshot_download
 from playwright.sync_api import expect, sync_playwright
 
-from bench.spec.common import DEFAULT_MODEL
 from tests.helpers import serving
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on the PATH")
 
 
-@pytest.fixture
-def model():
-    for name in (DEFAULT_MODEL, "distilbert/distilgpt2"):
-        try:
-            snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.jinja", "model.safetensors"])
-        except Exception as error:
-            reason = error
-        else:
-            return name
-    pytest.skip(f"no pretrained model can be had: {reason}")
-
-
-def test_a_run_started_in_the_browser_is_followed_charted_and_queried(home, model):
+def test_a_run_started_in_the_browser_is_followed_charted_and_queried(home, pretrained):
+    model = pretrained
     expect.set_options(timeout=60_000)
     with serving(home) as (_, url), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])

@@ -66,6 +66,14 @@ def test_intervals_hold_the_truth_about_95_times_in_100(estimate, truth):
     assert 0.93 <= np.mean([not estimate(rng).excludes(truth) for _ in range(2000)]) <= 0.99
 
 
+@given(st.integers(1, 500), st.sampled_from([95, 99]))
+def test_a_tails_interval_equals_scipy(n, percent):
+    values = np.random.default_rng(n).random(n)
+    estimate = intervals.percentile(values.tolist(), percent)
+    expected = stats.quantile_test(values, p=percent / 100).confidence_interval()
+    assert estimate[1:3] == ((None, None) if np.isnan(expected).any() else tuple(expected))
+
+
 def test_too_little_is_unknown_and_never_zero():
     assert intervals.median([1, 2, 3, 4, 5]) == (3, None, None, 5)
     assert intervals.paired_ratio([4], [2]) == (2, None, None, 1)

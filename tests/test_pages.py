@@ -9,13 +9,16 @@ from streamlit.testing.v1 import AppTest
 
 import dashboard
 from bench.cli.main import build_parser
+from bench.service.config import load_config
 from bench.service.service import Service
 from bench.spec.registry import find_metric, load_suite, suite_names
 from bench.spec.settings import as_json
+from bench.suites.throughput import power
 from dashboard import state, words
 from dashboard.charts import trend_chart
 from storage import history, runs
-from tests.helpers import NO_CONFIG, store_run
+from tests.helpers import NO_CONFIG, ended, started, store_run
+from tests.mock_server import mock_server
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
 
@@ -68,13 +71,28 @@ def test_every_suites_results_and_trends_are_drawn(db, tiny, retriever_folder):
     }.items():
         _, run = (store_run(db, night, suite=suite, **settings) for night in range(2))
         detail, overview = html(page("runs", run=run.run_id)), html(page("overview"))
-        for metric in load_suite(suite).metrics:
+        for metric in set(load_suite(suite).metrics) - set(power.METRICS):
             assert words.heading(metric) in detail
             assert (words.heading(metric) in overview) == metric.headline
             series = [each for each in history.series_of_workload(db, run.workload_id) if each.metric == metric.name]
             assert len(page("trends", workload=run.workload_id, metric=metric.name).get("vega_lite_chart")) == len(
                 series
             )
+
+
+def test_a_declared_server_is_chosen_in_the_form_and_its_sweep_is_drawn(home):
+    with mock_server() as server:
+        home.config.write_text(f'[servers.s]\nurl = "{server.url}"')
+        with started(home, load_config(home.config), starters=False) as service:
+            state.bind(service)
+            form = page("new_run", target="server:s")
+            for name, value in {"output_tokens": "4", "requests": "4", "max_ttft_ms": "60000"}.items():
+                form.text_input(key=f"server:s/{name}").set_value(value)
+            press(form, "Queue the run")
+            run = ended(service, runs.recent(service.db, 1)[0].run_id)
+            assert len(page("runs", run=run.run_id).get("vega_lite_chart")) == 1
+            assert "Highest concurrency within the limits" in html(page("overview"))
+            assert "--set server=s" in words.command(run)
 
 
 def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):

@@ -1,6 +1,5 @@
 """The queue, the slots and the child processes, with the stub suite."""
 
-from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pytest
@@ -13,17 +12,10 @@ from bench.service.service import Service
 from bench.service.slots import Slots
 from bench.spec.errors import InputError, RunError
 from storage import history, runs
-from storage.records import PENDING, now
-from tests.helpers import NO_CONFIG, eventually, is_alive
+from storage.records import now
+from tests.helpers import NO_CONFIG, ended, eventually, is_alive, started
 
 GPUS = [Gpu(index, f"GPU-{index}", "1.0", "H100") for index in range(3)]
-
-
-@contextmanager
-def started(home, config=NO_CONFIG, **options):
-    with closing(Service(home, config, **options)) as service:
-        service.start()
-        yield service
 
 
 @pytest.fixture
@@ -34,11 +26,6 @@ def service(home):
 
 def submit(service, trigger="cli", **settings):
     return service.submit(RunRequest("stub", settings=settings), trigger)
-
-
-def ended(service, run_id):
-    eventually(lambda: runs.find(service.db, run_id).status not in PENDING)
-    return runs.find(service.db, run_id)
 
 
 def waiting_pids(service, run_id):

@@ -99,6 +99,11 @@ def test_keys_stay_as_they_are_stored(suite, pinned):
     assert series_id(key(load_suite(suite)), "metric", {"size": 1}) == pinned
 
 
+def test_the_key_of_a_run_on_a_server_stays_as_it_is_stored():
+    settings = as_json(SUITE.parse({"server": "s", "model": "m", "engine": "openai", "api": "chat"}))
+    assert digest(workload_identity(SUITE.served, settings, {}, None, "main")) == "de60fa92a0949272"
+
+
 def test_built_in_inputs_change_only_with_their_suites_versions():
     versions = [load_suite(name).version for name in ("speculative", "numerics", "lookahead")]
     problems = [asdict(problem) for problem in generate(list(FAMILIES), 60, 0).values()]

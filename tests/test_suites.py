@@ -3,47 +3,25 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 
 from bench.engines.reader import Reader
 from bench.measure.context import Context
-from bench.service.requests import RunRequest, prepare
 from bench.spec.errors import RunError
-from bench.spec.events import Caution, Fact, Resolved, decode, encode
+from bench.spec.events import Fact, Resolved
 from bench.spec.registry import load_suite
-from bench.suites.child import measure
 from bench.suites.lookahead import spec as lookahead
 from bench.suites.numerics.run import probes, transcribe
 from bench.suites.speculative import spec as speculative
+from bench.suites.throughput import power
 from bench.suites.throughput import spec as throughput
 from bench.suites.throughput.run import run as run_throughput
-from storage import history
+from storage import history, runs
 from storage.records import Check, Detail, Result, Sample
-from tests.helpers import NO_CONFIG, store_run
+from tests.helpers import events_of, only, result, store_run, warnings
 from tests.models import load, plain_greedy, plain_logits, tokenizer, write_model
-
-
-def events_of(suite, **settings):
-    _, job = prepare(RunRequest(suite, settings={"device": "cpu"} | settings), NO_CONFIG, "cli")
-    events = []
-    measure(job, Path(), lambda event: events.append(decode(encode(event))))
-    return events
-
-
-def only(kind, events):
-    return [event for event in events if isinstance(event, kind)]
-
-
-def result(events, metric, **params):
-    (found,) = [r for r in only(Result, events) if r.metric == metric and params.items() <= r.params.items()]
-    return found
-
-
-def warnings(events):
-    return " ".join(caution.message for caution in only(Caution, events))
 
 
 @pytest.mark.parametrize("chat", [True, False])
@@ -53,6 +31,7 @@ def test_a_suite_gives_what_it_declares(tiny, tmp_path, suite, chat):
     more = {"speculative": {"draft": model, "cases": 2}, "lookahead": {"cases": 3}, "numerics": {"cases": 1}}
     events = events_of(suite, model=model, output_tokens=10, **more.get(suite, {}))
     declared = {metric.name for metric in load_suite(suite).metrics} - {"baseline_agreement"}
+    declared -= {metric.name for metric in power.METRICS}
     assert {each.metric for each in only(Result, events)} == declared
     for each in only(Result, events):
         assert each.ci_low is None or each.ci_low <= each.value <= each.ci_high
@@ -176,6 +155,12 @@ def test_new_weights_show_as_disagreement_with_the_first_run_on_one_series(db, t
         agreement += [(s.series_id, r.value) for s, r in history.results(db, run.run_id) if "agreement" in r.metric]
     assert [value for _, value in agreement] == [None, 1, 0]
     assert len({series for series, _ in agreement}) == 1
+
+
+def test_transcripts_are_compared_with_and_without_their_text(db, tiny):
+    _, private = (store_run(db, n, suite="numerics", model=tiny(), cases=1, keep_text=not n) for n in range(2))
+    assert result([r for _, r in history.results(db, private.run_id)], "baseline_agreement").value == 1
+    assert all(value.startswith("sha256:") for value in runs.details(db, private.run_id)[0].data.values())
 
 
 def test_the_users_prompts_are_used_and_a_shortfall_is_reported(tiny, tmp_path):

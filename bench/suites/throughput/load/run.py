@@ -91,7 +91,7 @@ def _records(
     gaps: list[tuple[str, float]] = []
     for index, reply in driven.replies.items():
         case = f"request-{index + 1}"
-        for metric, value in _measures(reply, start).items():
+        for metric, value in measures(reply, start).items():
             if value is not None:
                 yield Sample(case, REQUEST, metric, float(value), point)
         data: dict[str, object] = {"prompt": prompts[index]} if settings.prompts else {}
@@ -123,18 +123,18 @@ def _records(
         session.bench.warn(f"{news} They are left out of the latencies.")
 
 
-def _measures(reply: Reply, start: float) -> dict[str, float | None]:
+def measures(reply: Reply, start: float) -> dict[str, float | None]:
     """None where it is unknown. A request that failed has no latencies."""
-    measures: dict[str, float | None] = {
+    always: dict[str, float | None] = {
         "failed": reply.error is not None,
         "sent_s": reply.sent - start,
         "ended_s": reply.ended - start,
         "wait_ms": 1000 * (reply.sent - reply.due),
     }
     if reply.error:
-        return measures
+        return always
     first, last = reply.chunk_times[0], reply.chunk_times[-1]
-    return measures | {
+    return always | {
         "ttft_ms": 1000 * (first - reply.sent),
         "first_answer_ms": reply.answer_at and 1000 * (reply.answer_at - reply.sent),
         "tpot_ms": 1000 * (reply.ended - first) / (reply.tokens - 1) if last > first and reply.tokens > 1 else None,

@@ -1,0 +1,128 @@
+"""An OpenAI-compatible server on loopback, with the faults that a test asks for. Each word is one token.
+
+`python -m tests.mock_server PORT` serves it until it is stopped.
+"""
+
+import json
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TEMPLATE_TOKENS = 5
+
+
+class MockServer(ThreadingHTTPServer):
+    request_queue_size = 128
+    models = ("mock",)
+    key = None
+    seconds = 0.0  # before the first token
+    most_tokens = most_prompt_tokens = 10**9
+    tokens_per_chunk = tokens_per_word = 1
+    has_usage = has_counters = True
+    others_tokens = 0  # that it generates for someone else during each request
+
+    def __init__(self, port=0, **behaviour):
+        super().__init__(("127.0.0.1", port), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.bodies, self.prompts, self.lock = [], [], threading.Lock()
+        self.open = self.most_open = self.generated = 0
+        self.pages = {}
+        self.refuse = lambda path, body: None  # or a status and a message
+        self.fault = lambda body: None  # or "error", "cut" or "hang", after three tokens
+        vars(self).update(behaviour)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        pages = {"/health": {}, "/v1/models": {"data": [{"id": name} for name in server.models]}} | server.pages
+        if server.has_counters:
+            pages["/metrics"] = f'# HELP a\nvllm:generation_tokens_total{{model_name="m"}} {server.generated}.0\n'
+        if self.is_allowed():
+            self.answer(200 if self.path in pages else 404, pages.get(self.path, {}))
+
+    def do_POST(self):
+        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not self.is_allowed():
+            return
+        if refusal := server.refuse(self.path, body):
+            return self.answer(refusal[0], {"error": {"message": refusal[1]}})
+        prompt = (body["messages"][0]["content"] if "messages" in body else body["prompt"]).split()
+        with server.lock:
+            cached = max((shared(prompt, earlier) for earlier in server.prompts), default=0)
+            server.bodies.append(body)
+            server.prompts.append(prompt)
+            server.open += 1
+            server.most_open = max(server.most_open, server.open)
+        time.sleep(server.seconds)
+        with server.lock:
+            server.open -= 1
+            server.generated += (tokens := min(body["max_tokens"], server.most_tokens)) + server.others_tokens
+        length = min(
+            server.tokens_per_word * len(prompt) + TEMPLATE_TOKENS * ("messages" in body), server.most_prompt_tokens
+        )
+        usage = {
+            "prompt_tokens": length,
+            "completion_tokens": tokens,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
+        with suppress(ConnectionError):
+            self.stream(body, usage)
+
+    def stream(self, body, usage):
+        def send(chunk):
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        server, fault = self.server, self.server.fault(body)
+        for _ in range(0, 3 if fault else usage["completion_tokens"], server.tokens_per_chunk):
+            text = " secret-output" * server.tokens_per_chunk
+            send({"choices": [{"delta": {"content": text}} if "messages" in body else {"text": text}]})
+            time.sleep(0.002)
+        if fault == "hang":
+            self.rfile.read()  # until the client gives up
+        if fault == "error":
+            send({"error": {"message": f"out of memory at {body['messages'][0]['content']}"}})
+        elif fault:
+            return
+        send({"choices": [{"delta": {}, "finish_reason": "length"}]})
+        send({"choices": [], "usage": usage if server.has_usage else None})
+        self.wfile.write(b"data: [DONE]\n\n")
+
+    def is_allowed(self):
+        shown = self.headers.get("Authorization")
+        if self.server.key and shown != f"Bearer {self.server.key}":
+            self.answer(401, {"error": f"wrong key: {shown}"})
+            return False
+        return True
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def shared(one, other):
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+@contextmanager
+def mock_server(**behaviour):
+    with MockServer(**behaviour) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+if __name__ == "__main__":
+    MockServer(int(sys.argv[1]), seconds=float(sys.argv[2]) if sys.argv[2:] else 0).serve_forever()

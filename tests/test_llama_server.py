@@ -1,0 +1,84 @@
+"""Both engines against a real llama-server, with a pretrained model."""
+
+import json
+import shlex
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from bench.service.launcher import hosted
+from bench.spec.errors import RunError
+from bench.spec.events import Fact, Resolved
+from bench.spec.servers import Server
+from storage.records import Detail, Sample
+from tests.gguf_file import write_gguf
+from tests.helpers import events_of, inferwatch, only, result, warnings
+
+PROGRAM = shutil.which("llama-server")
+HOW = "micromamba create -p FOLDER -c conda-forge 'llama.cpp=*=cpu*', then put FOLDER/bin on the PATH"
+pytestmark = pytest.mark.skipif(not PROGRAM, reason=f"there is no llama-server: {HOW}")
+SMALL = {"concurrency": 2, "requests": 4, "prompt_tokens": 56, "output_tokens": 6}
+
+
+@pytest.fixture(scope="module")
+def launch(pretrained, tmp_path_factory):
+    gguf = write_gguf(pretrained, tmp_path_factory.mktemp("gguf") / "model.gguf")
+    return shlex.join([PROGRAM, "-m", str(gguf), "--host", "127.0.0.1", "--metrics"]) + " --port {port}"
+
+
+@pytest.fixture(scope="module")
+def server(launch, tmp_path_factory):
+    declared = Server(name="llama", launch=f"{launch} --api-key $LLAMA_KEY", api_key_env="LLAMA_KEY")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LLAMA_KEY", "sk-llama")
+        with hosted(declared, [], tmp_path_factory.mktemp("llama") / "log", []) as host:
+            yield host.server
+
+
+def measure(server, **settings):
+    return events_of("throughput", server, url=server.url, **SMALL | settings)
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize("engine", ["llamacpp", "openai"])
+def test_the_server_counts_exactly_the_tokens_that_were_asked_for(server, engine, api):
+    events = measure(server, engine=engine, api=api)
+    for metric, count in (("prompt_tokens", 56), ("output_tokens", 6), ("failed", 0), ("estimated", 0)):
+        assert [sample.value for sample in only(Sample, events) if sample.metric == metric] == [count] * 4
+    facts = {fact.name: fact.value for fact in only(Fact, events)}
+    assert {"server_build", "model_bytes", "context", "server_slots"} <= facts.keys()
+    assert facts["others_tokens"] == 0
+    assert result(events, "cached_rate").value < (0.6 if (engine, api) == ("openai", "chat") else 0.1)
+    assert "from its cache" not in warnings(events)
+
+
+@pytest.mark.parametrize("engine", ["llamacpp", "openai"])
+def test_a_shared_prefix_comes_from_the_real_cache(server, engine):
+    events = measure(server, engine=engine, api="completions", shared_prefix_tokens=40, concurrency=1)
+    assert result(events, "cached_rate").value == pytest.approx(40 / 56, abs=0.05)
+
+
+@pytest.mark.parametrize("engine", ["llamacpp", "openai"])
+def test_the_users_prompts_get_real_answers(server, tmp_path, engine):
+    (path := tmp_path / "own.txt").write_text("Monday, Tuesday, Wednesday, Thursday,")
+    events = measure(server, engine=engine, api="completions", prompts=str(path))
+    assert any("Friday" in detail.data["output"] for detail in only(Detail, events))
+
+
+def test_a_missing_key_and_too_long_a_prompt_are_explained(server):
+    assert Resolved(settings={"engine": "llamacpp", "model": "model.gguf"}) in measure(server, requests=2)
+    with pytest.raises(RunError, match=r"HTTP 401.*api_key_env"):
+        measure(replace(server, api_key_env=""))
+    with pytest.raises(RunError, match="longer context"):
+        measure(server, prompt_tokens=50_000)
+
+
+def test_a_declared_server_is_launched_for_its_run(home, launch):
+    home.config.write_text(f"[servers.llama]\nlaunch = {json.dumps(launch)}\n")
+    settings = [f"--set={name}={value}" for name, value in (SMALL | {"server": "llama"}).items()]
+    done = inferwatch(home, "run", "throughput", "--json", *settings)
+    assert done.returncode == 0, done.stderr
+    assert "server | " in home.log(json.loads(done.stdout)["run_id"]).read_text()
+    rows = inferwatch(home, "sql", "SELECT DISTINCT engine, model FROM results", "--format=json").stdout
+    assert json.loads(rows) == [{"engine": "llamacpp", "model": "model.gguf"}]
