@@ -73,8 +73,8 @@ def store_run(db, night=0, *, suite="stub", trigger="schedule", branch=None, **s
 
 
 @contextmanager
-def started(home, config=NO_CONFIG, **options):
-    with closing(Service(home, config, **options)) as service:
+def started(home, config=NO_CONFIG, *, starters=False):
+    with closing(Service(home, config, starters=starters)) as service:
         service.start()
         yield service
 

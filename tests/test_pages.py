@@ -83,7 +83,7 @@ def test_every_suites_results_and_trends_are_drawn(db, tiny, retriever_folder):
 def test_a_declared_server_is_chosen_in_the_form_and_its_sweep_is_drawn(home):
     with mock_server() as server:
         home.config.write_text(f'[servers.s]\nurl = "{server.url}"')
-        with started(home, load_config(home.config), starters=False) as service:
+        with started(home, load_config(home.config)) as service:
             state.bind(service)
             form = page("new_run", target="server:s")
             for name, value in {"output_tokens": "4", "requests": "4", "max_ttft_ms": "60000"}.items():

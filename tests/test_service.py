@@ -106,13 +106,13 @@ def test_starters_run_once_and_give_way_to_the_users_benchmarks(home):
     nightly = next(iter(load_config(home.config, must_exist=False).starters.values())).schedule
     config = replace(NO_CONFIG, starters={"starter": Benchmark("starter", "stub", {}, nightly)})
     with_own = replace(config, declared={"own": Benchmark("own", "stub", {}, nightly)})
-    for each, options, triggers, scheduled in (
-        (config, {"starters": False}, [], []),
-        (with_own, {}, [], ["own"]),
-        (config, {}, ["starter"], ["starter"]),
-        (config, {}, ["starter"], ["starter"]),
+    for each, starters, triggers, scheduled in (
+        (config, False, [], []),
+        (with_own, True, [], ["own"]),
+        (config, True, ["starter"], ["starter"]),
+        (config, True, ["starter"], ["starter"]),
     ):
-        with started(home, each, **options) as service:
+        with started(home, each, starters=starters) as service:
             assert [ended(service, run.run_id).trigger for run in runs.recent(service.db, 9)] == triggers
             assert [benchmark.name for benchmark, _ in service.scheduler.schedules] == scheduled
 

@@ -18,7 +18,9 @@ from bench.spec.settings import Role, setting
 MAX_CONCURRENCY = 4096
 _ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions?|/models)?$")
 # A value after --api-key, HF_TOKEN= and the like, unless it only names a variable.
-_SECRET = re.compile(r"""(?:api[-_]?key|token|secret|password)["']?[= ]\s*["']?([^\s"'$-][^\s"']*)""", re.IGNORECASE)
+_SECRET = re.compile(
+    r"""(?:api[-_]?key|token|secret|password)["']?[= ]\s*["']?([^\s"'$-][^\s"';&|)]{3,})""", re.IGNORECASE
+)
 _OURS = ("model", "prompt", "messages", "stream", "n", "n_cmpl", "best_of")
 
 
