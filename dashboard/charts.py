@@ -93,7 +93,7 @@ def load_chart(results: Sequence[Result]) -> alt.LayerChart | None:
     if len(rows) < 2:
         return None
     base = alt.Chart(pd.DataFrame(rows)).encode(
-        x=alt.X("user:Q", title="Each user's speed (tokens/s), higher is better", scale=alt.Scale(zero=True)),
+        x=alt.X("user:Q", title="Each user's speed (tokens/s), higher is better", axis=alt.Axis(tickCount=8)),
         y=alt.Y("total:Q", title="All users' speed (tokens/s), higher is better"),
         color=alt.Color("Sweep:N", title=None, scale=alt.Scale(range=PALETTE), legend=alt.Legend(orient="top")),
     )

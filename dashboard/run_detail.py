@@ -35,8 +35,9 @@ def show_run(run: Run) -> None:
         default="Results" if succeeded else "Log",
     )
     with results:
+        widgets.results_tables(run, headline=True)
         _curve(run)
-        widgets.results_tables(run)
+        widgets.results_tables(run, headline=False)
         st.caption("In brackets: the 95% interval." if succeeded else "Only a run that succeeds has results.")
     with details:
         _details(run)

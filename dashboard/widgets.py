@@ -50,12 +50,12 @@ def plain_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     st.html(f'{_TABLE_STYLE}<div style="overflow-x: auto"><table class="plain">{body}</table></div>')
 
 
-def results_tables(run: Run, *, headline_only: bool = False) -> None:
-    """A row for each point of the parameters, and a column for each metric."""
+def results_tables(run: Run, *, headline: bool) -> None:
+    """A row for each point of the parameters, and a column for each headline metric, or for each other one."""
     points: dict[str, dict[str, str]] = {}
     for _, result in history.results(service().db, run.run_id):
         metric = find_metric(run, result.metric)
-        if metric.headline or not headline_only:
+        if metric.headline == headline:
             points.setdefault(point_label(result.params), {})[words.heading(metric)] = words.estimate(result)
     tables: dict[tuple[str, ...], list[list[str]]] = {}
     for point, cells in points.items():

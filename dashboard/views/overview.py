@@ -54,7 +54,7 @@ def card(run: Run) -> None:
             widgets.trend_link(run.workload_id)
             widgets.run_link(run.run_id)
         st.text(f"{words.setup(run)} · {words.when(run.started_at)}")
-        widgets.results_tables(run, headline_only=True)
+        widgets.results_tables(run, headline=True)
         widgets.verdicts(run, passed_too=False)
 
 

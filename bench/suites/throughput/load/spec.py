@@ -103,7 +103,8 @@ SUITE = Suite(
             "ms",
             "lower",
             None,
-            "How late Inferwatch itself noticed things: the 90th percentile of the delay of a timer.",
+            "How late Inferwatch itself noticed things: the 90th percentile of the delay of a timer. Up to 2 ms is "
+            "the timer's own.",
         ),
         *power.METRICS,
     ),

@@ -18,7 +18,8 @@ from storage.records import Params, Result, Sample
 REQUEST, GAP, LOAD = "request", "gap", "load"
 TAILS = (95, 99)
 WINDOWS = 6  # a rate's interval comes from its variation between this many parts of the time
-LAG_MS, LAG_SHARE, BUSY_CLIENT = 3.0, 0.02, 0.9
+LAG_MS = 4.0  # the 2 ms that an idle timer can be late, and 2 ms that we tolerate
+LAG_SHARE, BUSY_CLIENT = 0.02, 0.9
 BUNDLED = 1.5  # tokens a chunk
 TEMPLATE_TOKENS = 16  # what a server may find cached beyond the frame that all prompts have
 
