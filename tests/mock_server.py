@@ -57,9 +57,10 @@ class Handler(BaseHTTPRequestHandler):
             server.open += 1
             server.most_open = max(server.most_open, server.open)
         time.sleep(server.seconds)
+        limit = body.get("max_tokens") or body["max_completion_tokens"]
         with server.lock:
             server.open -= 1
-            server.generated += (tokens := min(body["max_tokens"], server.most_tokens)) + server.others_tokens
+            server.generated += (tokens := min(limit, server.most_tokens)) + server.others_tokens
         length = min(
             server.tokens_per_word * len(prompt) + TEMPLATE_TOKENS * ("messages" in body), server.most_prompt_tokens
         )

@@ -71,6 +71,14 @@ def test_no_prompt_repeats_across_requests_warm_up_or_runs_with_one_seed(tmp_pat
     assert result(runs[-1], "ttft_ms").params == {"concurrency": 2}
 
 
+def test_every_point_gets_the_same_prompts_of_a_file_and_a_cut_one_is_told(tmp_path):
+    (path := tmp_path / "own.txt").write_text("\n".join("word " * 10 * n for n in range(1, 40)))
+    with mock_server(most_prompt_tokens=95) as server:
+        events = measure(server, prompts=str(path), concurrency=[1, 2])
+    assert len({result(events, "mean_prompt_tokens", concurrency=users).value for users in (1, 2)}) == 1
+    assert "the server cut 1 prompts" in warnings(events)
+
+
 def test_a_shared_prefix_is_cached_within_a_run_and_new_in_the_next():
     with mock_server() as server:
         events = measure(server, shared_prefix_tokens=50, prompt_tokens=100)
@@ -85,7 +93,7 @@ def test_a_shared_prefix_is_cached_within_a_run_and_new_in_the_next():
     [
         ({"most_tokens": 17}, {"output_tokens": 128}, "mean_output_tokens", 17, "17.0 tokens on average, of 128"),
         ({"most_prompt_tokens": 2048}, {"prompt_tokens": 4000}, "mean_prompt_tokens", 2048, "counted 2,048"),
-        ({"tokens_per_chunk": 4}, {}, "mean_output_tokens", 12, "a chunk held 4.0 tokens"),
+        ({"tokens_per_chunk": 4}, {}, "mean_output_tokens", 12, "at a time"),
         ({"tokens_per_chunk": 4, "has_usage": False}, {}, "mean_output_tokens", 3, "Token counts are estimated"),
         ({"has_usage": False}, {}, "cached_rate", None, "lengths are estimated"),
         ({"tokens_per_word": 3}, {"prompt_tokens": 101}, "mean_prompt_tokens", 101, "Too small for a verdict"),
@@ -106,7 +114,7 @@ def test_a_few_failures_are_counted_and_left_out_of_the_latencies(fault, reason)
         events = measure(server, request_timeout_s=2)
     assert (result(events, "error_rate").value, result(events, "ttft_ms").n) == (0.1, 9)
     assert reason in warnings(events)
-    assert Fact("others_tokens", 0) in events
+    assert Fact("others_tokens", None) in events  # what a failed request took is unknown
 
 
 def test_many_failures_fail_the_run_and_ignore_eos_can_be_switched_off():
@@ -122,6 +130,8 @@ def test_a_strict_server_without_a_chat_template_works_with_a_url_alone():
     def refuse(path, body):
         if "ignore_eos" in body:
             return 400, "Unrecognized request argument supplied: ignore_eos"
+        if "max_tokens" in body:
+            return 400, "Use 'max_completion_tokens' instead."
         return (400, "you must provide a chat template") if "chat" in path else None
 
     with mock_server(refuse=refuse) as server:
@@ -253,6 +263,20 @@ def test_a_sweep_that_does_not_cross_the_limit_says_so(limit, highest, warning):
     found = summary(steady(1, 100, 10), steady(4, 200, 20), max_tpot_ms=limit)
     assert result(found, "highest_concurrency").value == highest
     assert warning in warnings(found)
+
+
+def test_a_rate_at_which_a_queue_builds_up_is_within_no_limit():
+    def arriving(rate):
+        """At a server that takes them one at a time, ten a second."""
+        for n in range(30):
+            ttft_ms = 1000 * (max(n / rate, n / 10) - n / rate) + 50
+            raw = {"failed": 0, "wait_ms": 0, "output_tokens": 11, "chunks": 11, "ttft_ms": ttft_ms, "tpot_ms": 5}
+            raw |= {"e2e_ms": ttft_ms + 50, "sent_s": n / rate, "ended_s": n / rate + (ttft_ms + 50) / 1000}
+            yield from (Sample(str(n), "request", metric, value, {"rate": rate}) for metric, value in raw.items())
+
+    found = summary(*map(arriving, (5, 9, 13)), rate=(5, 9, 13), max_tpot_ms=50)
+    assert result(found, "highest_rate").value == 9
+    assert "At rate 13, the server fell behind" in warnings(found)
 
 
 @pytest.mark.parametrize(("requests", "p95", "p99"), [(19, None, None), (20, 100, None), (100, 100, 100)])

@@ -60,6 +60,7 @@ def launched_pid(home):
         ({"launch": "serve"}, "must have {port}"),
         ({"url": "h", "stop": "x"}, "stop belongs to a server with launch"),
         ({"url": "h", "hours": "night"}, "22:00-06:00"),
+        ({"url": "h", "hours": "22:00Z-06:00Z"}, "Leave the offset out"),
         ({"url": "h", "api_key": "sk-secret"}, "Did you mean 'api_key_env'"),
     ],
 )
@@ -90,7 +91,7 @@ def test_limits_bind_a_run_that_names_the_server_by_its_address(home):
         ({"url": "other.example"}, False),
         ({"url": "http://own.example/v1", "api_key_env": "KEY"}, True),
         ({"server": "s", "api_key_env": "KEY"}, False),
-        ({"server": "s", "extra_body": {"max_tokens": 10**6}}, False),
+        ({"server": "s", "extra_body": {"min_tokens": 10**6}}, False),
     ],
 )
 def test_pages_reach_only_declared_addresses_with_their_own_keys(home, settings, allowed):
@@ -121,6 +122,27 @@ def test_a_launched_server_sees_only_its_gpus(tmp_path):
     with hosted(server, GPUS[1:], log := tmp_path / "log", events):
         eventually(lambda: "GPU-1 GPU-1" in log.read_text())
     assert Resolved("1x H100") in events
+
+
+def test_an_address_is_declared_once(home):
+    with pytest.raises(InputError, match="s has that url too"):
+        declare(home, '[servers.t]\nurl = "127.0.0.1:80/v1"', url="localhost")
+
+
+def test_secrets_are_found_in_a_command_and_its_other_arguments_are_not(monkeypatch):
+    monkeypatch.setenv("MINE", "in-variable")
+    launch = "AWS_SECRET_ACCESS_KEY='aws-1' vllm serve model --api-key key-1 key-2 --hf-token ${MINE} "
+    launch += "--tokenizer org/name --max-num-batched-tokens 8192; echo done"
+    assert Server(name="s", launch=launch).secrets() == ["aws-1", "key-1", "key-2", "in-variable"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process adopt its orphans")
+def test_a_server_that_leaves_its_group_and_its_log_is_given_time_and_stopped(home):
+    slow = "trap 'sleep 1; touch clean; exit' TERM; echo $$ > pid; while :; do sleep 0.1; done"
+    launch = f"setsid sh -c {shlex.quote(slow)} > /dev/null 2>&1 &"
+    with hosted(Server(name="s", launch=launch, stop="true", folder=str(home.path)), [], home.log("run"), []):
+        pid = launched_pid(home)
+    assert ((home.path / "clean").exists(), is_alive(pid)) == (True, False)
 
 
 def test_outside_its_hours_a_server_is_left_alone_and_holds_nothing_up(home):
@@ -183,7 +205,7 @@ def test_a_launch_may_return_at_once_if_it_has_a_stop_command_whose_failure_is_t
     with started(home, declare(home, launch=f"{MOCK} &", stop="false")) as service:
         run = ended(service, submit(service))
     assert run.status == "succeeded"
-    assert "The stop command of s failed" in run.warnings[-1]
+    assert "Stopping s failed" in run.warnings[-1]
 
 
 @pytest.mark.parametrize("ending", ["cancel", "kill"])

@@ -94,6 +94,18 @@ def test_a_reply_in_one_chunk_has_no_time_per_token():
     assert measured((500, delta(content="all of it")), (501, delta("stop") | usage(50)))["tpot_ms"] is None
 
 
+def test_a_buffered_reply_has_no_time_per_token():
+    half = b"".join([f"data: {json.dumps(delta(content='a'))}\n\n".encode()] * 32)
+    found = measured((320, half), (322, half), (322, delta("length") | usage(64)))
+    assert (found["tpot_ms"], found["chunks"]) == (None, 2)
+
+
+def test_hidden_reasoning_is_no_part_of_the_pace_and_content_may_come_in_parts():
+    chunks = [(100 + 10 * n, delta(content=[{"type": "text", "text": "a"}])) for n in range(4)]
+    found = measured(*chunks, (130, delta("stop") | usage(14, completion_tokens_details={"reasoning_tokens": 10})))
+    assert (found["tpot_ms"], found["output_tokens"]) == (10, 14)
+
+
 def test_the_last_real_usage_counts_with_or_without_choices():
     def text(reason=None):
         return {"choices": [{"text": "a", "finish_reason": reason}]}

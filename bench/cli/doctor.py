@@ -25,7 +25,7 @@ from bench.service.slots import Slots
 from bench.spec.common import STARTER_RETRIEVER
 from bench.spec.errors import InputError, RunError
 from bench.spec.registry import load_suite
-from bench.spec.servers import Server
+from bench.spec.servers import ServedSettings, Server
 from bench.spec.settings import declared
 from storage.connection import StorageError
 from storage.records import now
@@ -61,7 +61,7 @@ def _everything(home: Home, config: Config, slots: Slots) -> Iterator[Check]:
     yield "data", partial(_data, home)
     yield "GPUs", partial(_gpus, config)
     for name, server in config.servers.items():
-        yield f"server {name}", partial(_server, server, "auto", None)
+        yield f"server {name}", partial(_server, server)
     for name in config.declared or config.starters:
         yield f"benchmark {name}", partial(_benchmark, RunRequest(benchmark=name), config, slots)
 
@@ -87,7 +87,7 @@ def _benchmark(request: RunRequest, config: Config, slots: Slots) -> str:
     slots.gpus_wanted(run.settings)
     findings = [f"{len(rows)} {name}" for name, rows in job.inputs.items()]
     if server := slots.server_of(run.settings):
-        return "; ".join([_server(server, run.settings["engine"], run.settings["model"]), *findings])
+        return "; ".join([_server(server, load_suite(run.suite).parse(run.settings)), *findings])
     for name, setting in declared(load_suite(run.suite, run.settings).settings).items():
         if setting.reach == "model" and name != "tokenizer":
             findings.append(_model(run.settings[name], run.settings["revision"] if name == "model" else ""))
@@ -101,11 +101,11 @@ def _model(name: str, revision: str) -> str:
     return f"{name} is " + ("here" if hub.weights_fingerprint(hub.locate(name, revision)) else "there to download")
 
 
-def _server(server: Server, engine: str, model: str | None) -> str:
-    """With `model` None, a server with several models is fine."""
+def _server(server: Server, settings: ServedSettings | None = None) -> str:
+    """Without a run's settings, a server with several models is fine."""
     if server.api_key_env:
         api_key(server)
-    finding = _program(server) if server.launch else asyncio.run(_describe(server, engine, model))
+    finding = _program(server) if server.launch else asyncio.run(_describe(server, settings))
     return finding + (f"; runs wait for its hours, {server.hours}" if not server.seconds_allowed(now()) else "")
 
 
@@ -122,10 +122,14 @@ def _program(server: Server) -> str:
     return f"it is launched for each run with {path}, which was not started now"
 
 
-async def _describe(server: Server, engine: str, model: str | None) -> str:
+async def _describe(server: Server, settings: ServedSettings | None) -> str:
+    engine, model = (settings.engine, settings.model) if settings else ("auto", None)
     async with connect(server) as connection:
         await wait_until_healthy(connection, lambda _: None, 2)
         found, counters = await discover(connection, engine, model), await read_counters(connection)
+    if not found.is_listed:
+        raise RunError(f"it lists no models, so {found.model} cannot be confirmed. Check url; a run may still work.")
+    found.require_room(settings.longest_request() if settings else 0)
     facts: dict[str, Any] = {"engine": found.engine, "model": found.model, "build": found.facts.get("server_build")}
     described = ", ".join(f"{name} {value}" for name, value in (facts | {"context": found.context}).items() if value)
     return described + "; it has no token counters, so others' work will go unnoticed" * (

@@ -89,6 +89,9 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
         zone = _zone(document["timezone"]) if "timezone" in document else local_zone()
         folder = path.resolve().parent
         servers = _named(document, "servers", partial(_server, zone=zone, folder=folder))
+        for name, server in servers.items():  # or a run that gives the address could escape one's limits
+            if server.url and (first := declared_at(server.url, servers)) and first is not server:
+                raise InputError(f"[servers.{name}]: {first.name} has that url too. Declare each server once.")
         declared = _named(document, "benchmarks", partial(_benchmark, zone=zone, folder=folder, servers=servers))
         gpus = _gpus(document["gpus"]) if "gpus" in document else None
     starter = partial(_benchmark, zone=zone, folder=STARTERS.parent, servers={})

@@ -73,6 +73,4 @@ def hosted(server: Server, gpus: Sequence[Gpu], log: Path, events: list[Event]) 
         with suppress(BrokenPipeError):
             process.stdin.close()
         if process.wait() == keeper.STOP_FAILED:
-            events.append(
-                Caution(f"The stop command of {server.name} failed, so it may still be running. See the log.")
-            )
+            events.append(Caution(f"Stopping {server.name} failed, so it may still be running. See the log."))

@@ -17,11 +17,15 @@ from bench.spec.settings import Role, setting
 
 MAX_CONCURRENCY = 4096
 _ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions?|/models)?$")
-# A value after --api-key, HF_TOKEN= and the like, unless it only names a variable.
+# The values after --api-key, HF_TOKEN= and the like, up to the next flag; and variables with such names.
+_SECRET_NAME = "(?:key|token|secret|password)"
+_VALUE = r"""["']?[^\s"';&|)-][^\s"';&|)]*["']?"""
 _SECRET = re.compile(
-    r"""(?:api[-_]?key|token|secret|password)["']?[= ]\s*["']?([^\s"'$-][^\s"';&|)]{3,})""", re.IGNORECASE
+    rf"{_SECRET_NAME}[\"']?=({_VALUE})|--\S*{_SECRET_NAME}((?:[ \t]+{_VALUE})+)|(\$\{{?\w*{_SECRET_NAME}\b)",
+    re.IGNORECASE,
 )
-_OURS = ("model", "prompt", "messages", "stream", "n", "n_cmpl", "best_of")
+_SHORTEST_SECRET = 4  # masking "1" would mangle every log
+_OURS = ("model", "prompt", "messages", "stream", "n", "n_cmpl", "best_of", "max_tokens", "n_predict")
 
 
 def is_loopback(host: str) -> bool:
@@ -63,6 +67,8 @@ def _hours(value: object) -> str:
         )
     except ValueError:
         start = end = time()
+    if start.tzinfo or end.tzinfo:
+        raise InputError(f"hours are in the config's timezone. Leave the offset out of {value!r}.")
     if start == end:
         raise InputError(f'hours must be two different times, such as "22:00-06:00"; got {value!r}.')
     return f"{start:%H:%M}-{end:%H:%M}"
@@ -85,6 +91,8 @@ def _json_object(value: object) -> str:
         raise InputError('extra_body must be a JSON object or a TOML table, such as {"top_k": 40}.')
     if taken := [name for name in _OURS if name in fields]:
         raise InputError(f"extra_body cannot set {taken[0]}, which the measurement depends on. Leave it out.")
+    if any(re.fullmatch("api[-_]?key|authorization", name, re.IGNORECASE) for name in fields):
+        raise InputError("extra_body is stored, so it must not hold a key. Use api_key_env.")
     return text if fields else ""
 
 
@@ -146,8 +154,11 @@ class Server(Declaration):
 
     def secrets(self) -> list[str]:
         """The key, and whatever in its commands looks like one."""
+        words = " ".join(map("".join, _SECRET.findall(f"{self.launch}\n{self.stop}"))).split()
+        values = [word.strip("\"'") for word in words]
+        found = [os.environ.get(value.strip("${}"), "") if value.startswith("$") else value for value in values]
         key = os.environ.get(self.api_key_env, "").strip()
-        return [secret for secret in (key, *_SECRET.findall(f"{self.launch}\n{self.stop}")) if secret]
+        return [secret for secret in found if len(secret) >= _SHORTEST_SECRET] + [key] * bool(key)
 
 
 def declared_at(url: str, servers: Mapping[str, Server]) -> Server | None:
@@ -198,3 +209,7 @@ class ServedSettings(BaseSettings):
 
     def check_against(self, server: Server) -> None:
         """Raises InputError for work that the server's declaration does not allow."""
+
+    def longest_request(self) -> int:
+        """In tokens, as far as the settings tell."""
+        return 0

@@ -47,6 +47,7 @@ class Request:
     path: str
     body: bytes  # encoded before the timing starts
     read: ReadChunk
+    output_tokens: int
 
 
 class Connection:

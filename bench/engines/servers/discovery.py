@@ -31,6 +31,14 @@ class Found:
     prefix: str  # of the OpenAI routes
     context: int | None
     facts: dict[str, Any]
+    is_listed: bool  # else the model's name is only what we were told
+
+    def require_room(self, tokens: int) -> None:
+        if self.context and tokens > self.context:
+            raise RunError(
+                f"The server gives a request at most {self.context} tokens, and these need {tokens}. "
+                "Lower prompt_tokens or output_tokens, or give the server a longer context."
+            )
 
 
 async def wait_until_healthy(connection: Connection, on_wait: Callable[[str], None], seconds: float) -> None:
@@ -84,7 +92,9 @@ async def discover(connection: Connection, engine: str, model: str | None) -> Fo
     facts = {name: value for name, value in facts.items() if value is not None}
     context = facts.get("context")
     engine = engine if engine != "auto" else "llamacpp" if is_llamacpp else "openai"
-    return Found(engine, model, prefix, context if isinstance(context, int) and context > 0 else None, facts)
+    return Found(
+        engine, model, prefix, context if isinstance(context, int) and context > 0 else None, facts, bool(entries)
+    )
 
 
 def _choose_model(connection: Connection, entries: dict[str, Any], wanted: str, status: int) -> str:

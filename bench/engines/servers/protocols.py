@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.engines.servers.connection import Connection, Request
 from bench.engines.servers.discovery import Found
-from bench.engines.servers.reply import ReadChunk, complaint_in, read_llamacpp, read_openai
+from bench.engines.servers.reply import ReadChunk, read_llamacpp, read_openai
 from bench.spec.errors import RunError
 
 Prompt = str | list[int]
@@ -21,6 +21,7 @@ class Endpoint:
     ignore_eos: bool
     use_cache: bool  # only llama.cpp's own routes can be told
     extra_body: str
+    limit_field: str = "max_tokens"  # some OpenAI models take max_completion_tokens only, and Ollama never does
 
     async def request(self, prompt: Prompt, output_tokens: int) -> Request:
         # Sampling is always stated, since servers have defaults of their own, and take more from the model.
@@ -36,11 +37,11 @@ class Endpoint:
         else:
             path, read = self.found.prefix + ("/chat/completions" if self.chat else "/completions"), read_openai
             body |= {"messages": turn} if self.chat else {"prompt": prompt}
-            body |= {"max_tokens": output_tokens, "stream_options": {"include_usage": True}}
+            body |= {self.limit_field: output_tokens, "stream_options": {"include_usage": True}}
         body = {
             name: value for name, value in (body | json.loads(self.extra_body or "{}")).items() if value is not None
         }
-        return Request(path, json.dumps(body).encode(), read)
+        return Request(path, json.dumps(body).encode(), read, output_tokens)
 
     async def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
         """Needs an engine that takes token ids."""
@@ -49,6 +50,6 @@ class Endpoint:
     async def _ask(self, path: str, body: dict[str, Any], field: str) -> Any:
         response = await self.connection.ask(path, body)
         if field not in response.fields:
-            complaint = self.connection.quote(complaint_in(response.text))
-            raise RunError(f"{path} failed with HTTP {response.status}: {complaint}. Try engine=openai.")
+            # Without the server's words, which may quote the prompt.
+            raise RunError(f"{path} failed with HTTP {response.status}. Try api=completions, or engine=openai.")
         return response.fields[field]

@@ -21,6 +21,7 @@ class Reply:
     output_tokens: int | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int = 0  # of the output tokens
     finish_reason: str | None = None
     done: bool = False  # nothing more will come
     status: int | None = None
@@ -84,6 +85,8 @@ def read_openai(reply: Reply, chunk: dict[str, Any], at: float) -> None:
     for choice in (chunk.get("choices") or [])[:1]:
         delta = choice.get("delta") or {}
         answer = delta.get("content") or choice.get("text") or delta.get("refusal") or ""
+        if isinstance(answer, list):  # of parts
+            answer = "".join(part.get("text") or "" for part in answer)
         answer += json.dumps(delta["tool_calls"]) if delta.get("tool_calls") else ""
         reasoning = delta.get("reasoning") or delta.get("reasoning_content") or ""
         if text := reasoning + answer:
@@ -95,6 +98,7 @@ def read_openai(reply: Reply, chunk: dict[str, Any], at: float) -> None:
         reply.output_tokens = _count(usage.get("completion_tokens")) or None
         reply.prompt_tokens = _count(usage.get("prompt_tokens")) or None
         reply.cached_tokens = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
+        reply.reasoning_tokens = _count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens")) or 0
 
 
 def read_llamacpp(reply: Reply, chunk: dict[str, Any], at: float) -> None:

@@ -5,9 +5,8 @@ They are drawn from the system's randomness, and never from the seed: the next r
 
 import random
 import secrets
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle
 
 from bench.engines.servers.protocols import Endpoint, Prompt
 from bench.spec.errors import RunError
@@ -40,7 +39,7 @@ class TokenIds:
     start: list[int]  # the begin token, if the model has one, and the shared prefix
     frame_tokens: int
 
-    def make(self, length: int) -> Prompt:
+    def make(self, length: int, _index: int) -> Prompt:
         _require_room(length, len(self.start) + FRESH)
         return self.start + random.Random(secrets.randbits(128)).choices(self.pool, k=length - len(self.start))
 
@@ -54,7 +53,7 @@ class Text:
     tokens_per_word: float = 1.0
     prefix: list[str] = field(default_factory=list)
 
-    def make(self, length: int) -> Prompt:
+    def make(self, length: int, _index: int) -> Prompt:
         _require_room(length, self.frame_tokens + round((len(self.prefix) + FRESH) * self.tokens_per_word))
         count = round((length - self.frame_tokens) / self.tokens_per_word) - len(self.prefix)
         return " ".join(self.prefix + words(count)) + self.ending
@@ -62,14 +61,14 @@ class Text:
 
 @dataclass(frozen=True)
 class FromFile:
-    """The user's prompts in turn, each behind a random tag."""
+    """The user's prompts, each behind a random tag. Every point starts at the first, so that only its load differs."""
 
-    texts: Iterator[str]
+    texts: Sequence[str]
     prefix: list[str]
     frame_tokens: int
 
-    def make(self, _length: int) -> Prompt:
-        return " ".join([*self.prefix, secrets.token_hex(5)]) + "\n" + next(self.texts)
+    def make(self, _length: int, index: int) -> Prompt:
+        return " ".join([*self.prefix, secrets.token_hex(5)]) + "\n" + self.texts[index % len(self.texts)]
 
 
 Source = TokenIds | Text | FromFile
@@ -92,7 +91,7 @@ async def calibrated(
         per_word = (long - short) / (many - few)
         frame = max(0, round(short - few * per_word))
     prefix = words(round(shared / per_word))
-    return FromFile(cycle(own), prefix, frame) if own else Text(ending, frame, per_word, prefix)
+    return FromFile(own, prefix, frame) if own else Text(ending, frame, per_word, prefix)
 
 
 def _require_room(length: int, least: int) -> None:

@@ -11,10 +11,10 @@ from bench.measure.context import Context
 from bench.measure.power import Meter
 from bench.spec.display import point_label
 from bench.spec.errors import RunError
+from bench.suites.throughput.load.loads import GAP, LOAD, REQUEST
 from bench.suites.throughput.load.prompts import Source
 from bench.suites.throughput.load.session import Session
 from bench.suites.throughput.load.settings import Settings
-from bench.suites.throughput.load.summary import GAP, LOAD, REQUEST
 from bench.suites.throughput.load.traffic import Driven, drive, poisson_arrivals
 from storage.records import Detail, Params, Sample
 
@@ -34,7 +34,7 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
             connection = loop.run(resources.enter_async_context(connect(bench.server, settings.request_timeout_s)))
             session = loop.run(Session.open(settings, bench, connection))
             source = loop.run(session.prompt_source())
-            source.make(min(settings.prompt_tokens))  # so that one that is too short fails before any load
+            source.make(min(settings.prompt_tokens), 0)  # so that one that is too short fails before any load
             for point in points:
                 yield from _records(session, source, point, *loop.run(_load(session, source, point, meter)))
             loop.run(session.report_others())
@@ -49,15 +49,13 @@ async def _load(
     length, count = int(point.get("prompt_tokens", 0)), settings.requests_at(point)
     concurrency = int(point.get("concurrency", session.endpoint.connection.server.max_concurrency))
     arrivals = poisson_arrivals(count, float(point["rate"]), random.Random(settings.seed)) if settings.rate else None
-    prompts = [source.make(length) for _ in range(count)]
+    prompts = [source.make(length, index) for index in range(count)]
     requests = [await session.endpoint.request(prompt, settings.output_tokens) for prompt in prompts]
 
     bench.progress(f"Warm-up at {where}")
-    users, tokens = (
-        min(concurrency, WARM_UP_ARRIVALS) if arrivals else concurrency,
-        min(settings.output_tokens, WARM_UP_TOKENS),
-    )
-    warm_up = [await session.endpoint.request(source.make(length), tokens) for _ in range(users)]
+    users = min(concurrency, WARM_UP_ARRIVALS) if arrivals else concurrency
+    tokens = min(settings.output_tokens, WARM_UP_TOKENS)
+    warm_up = [await session.endpoint.request(source.make(length, index), tokens) for index in range(users)]
     await drive(session.send, warm_up, users, max_failures=users, on_second=lambda _: None)
 
     told = set[int]()
@@ -91,7 +89,8 @@ def _records(
     gaps: list[tuple[str, float]] = []
     for index, reply in driven.replies.items():
         case = f"request-{index + 1}"
-        for metric, value in measures(reply, start).items():
+        words = {"prompt_words": len(str(prompts[index]).split())} if settings.prompts else {}
+        for metric, value in (measures(reply, start) | words).items():
             if value is not None:
                 yield Sample(case, REQUEST, metric, float(value), point)
         data: dict[str, object] = {"prompt": prompts[index]} if settings.prompts else {}
@@ -118,7 +117,7 @@ def _records(
         if len(failed) > _tolerated(settings, len(prompts)):
             raise RunError(
                 f"{news} The rest would flatter the server, so the run has no results. Lower the load, or raise "
-                f"max_error_rate.{session.advice()}"
+                f"max_error_rate.{session.advice(failed)}"
             )
         session.bench.warn(f"{news} They are left out of the latencies.")
 
@@ -133,14 +132,20 @@ def measures(reply: Reply, start: float) -> dict[str, float | None]:
     }
     if reply.error:
         return always
-    first, last = reply.chunk_times[0], reply.chunk_times[-1]
+    first = reply.chunk_times[0]
+    # A model that keeps its reasoning to itself made those tokens before the first one that we saw.
+    streamed = reply.tokens - (reply.reasoning_tokens if reply.answer_at == first else 0)
+    # If much of the reply came at once, as from a proxy that buffers, the time after that says nothing of its pace.
+    paced = streamed > 1 and reply.chunk_times.count(first) < max(2, len(reply.chunk_times) / 3) <= len(
+        reply.chunk_times
+    )
     return always | {
         "ttft_ms": 1000 * (first - reply.sent),
         "first_answer_ms": reply.answer_at and 1000 * (reply.answer_at - reply.sent),
-        "tpot_ms": 1000 * (reply.ended - first) / (reply.tokens - 1) if last > first and reply.tokens > 1 else None,
+        "tpot_ms": 1000 * (reply.ended - first) / (streamed - 1) if paced else None,
         "e2e_ms": 1000 * (reply.ended - reply.sent),
         "output_tokens": reply.tokens,
-        "chunks": len(reply.chunk_times),
+        "chunks": len(set(reply.chunk_times)),  # those in one packet count as one
         "estimated": reply.output_tokens is None,
         "prompt_tokens": reply.prompt_tokens,
         "cached_tokens": reply.cached_tokens,

@@ -29,6 +29,7 @@ class Session:
     requests: int = 0
     output_tokens: int = 0  # the most that the server can have generated for us
     prompt_tokens: int = 0
+    is_exact: bool = True  # else those are upper bounds, behind which others' work can hide
 
     @classmethod
     async def open(cls, settings: Settings, bench: Context, connection: Connection) -> "Session":
@@ -39,12 +40,7 @@ class Session:
             found.facts
             | {name: counters.cache_settings[name] for name in _CACHE_FACTS if name in counters.cache_settings}
         )
-        longest = (0 if settings.prompts else max(settings.prompt_tokens)) + settings.output_tokens
-        if found.context and longest > found.context:
-            raise RunError(
-                f"The server gives a request at most {found.context} tokens, and these need {longest}. "
-                "Lower prompt_tokens or output_tokens, or give the server a longer context."
-            )
+        found.require_room(settings.longest_request())
         plain_ids = Ability.TOKEN_IDS in ENGINES[found.engine] and not settings.prompts
         chat = settings.api == "chat" or (settings.api == "auto" and not plain_ids)
         shared = bool(settings.shared_prefix_tokens)
@@ -55,10 +51,8 @@ class Session:
 
     async def prompt_source(self) -> prompts.Source:
         """Also settles `api` and `ignore_eos`, by what the server accepts."""
-        shared, own = (
-            self.settings.shared_prefix_tokens,
-            [row["prompt"] for row in self.bench.inputs.get("prompts", [])],
-        )
+        shared = self.settings.shared_prefix_tokens
+        own = [row["prompt"] for row in self.bench.inputs.get("prompts", [])]
         await self._count(" ".join(prompts.words(prompts.FRESH)))
         endpoint = self.endpoint
         self.bench.emit(
@@ -71,7 +65,9 @@ class Session:
     async def send(self, request: Request, due: float | None = None) -> Reply:
         reply = await self.endpoint.connection.stream(request, due)
         self.requests += 1
-        self.output_tokens += (not reply.error and reply.output_tokens) or self.settings.output_tokens
+        counted = reply.output_tokens if reply.error in (None, EMPTY) else None
+        self.output_tokens += counted or request.output_tokens
+        self.is_exact &= counted is not None
         self.prompt_tokens += reply.prompt_tokens or len(request.body)  # a token takes at least a byte
         return reply
 
@@ -79,7 +75,8 @@ class Session:
         before, after = self.at_start, await read_counters(self.endpoint.connection)
         output = beyond_ours(before.output_tokens, after.output_tokens, self.output_tokens, self.requests)
         prompt = beyond_ours(before.prompt_tokens, after.prompt_tokens, self.prompt_tokens, self.requests)
-        self.bench.facts({"others_tokens": None if output is None else output + (prompt or 0)})
+        others = None if output is None else output + (prompt or 0)
+        self.bench.facts({"others_tokens": others if others or self.is_exact else None})
         if output or prompt:
             evidence = f"it read {prompt or 0:,} and generated {output or 0:,} tokens that were not ours"
         elif before.running:
@@ -113,10 +110,12 @@ class Session:
                 raise self.endpoint.connection.refusal(reply.status)
             if not self._adapt(reply):
                 failed.append(reply)
-        raise RunError(f"{TRIES} first requests failed: {self.reasons(failed)}.{self.advice()}")
+        raise RunError(f"{TRIES} first requests failed: {self.reasons(failed)}.{self.advice(failed)}")
 
-    def advice(self) -> str:
-        return " If the server cannot go past the end token, set ignore_eos=false." * self.endpoint.ignore_eos
+    def advice(self, failed: Collection[Reply]) -> str:
+        """Some servers fail on what a model writes after its end token."""
+        suspect = self.endpoint.ignore_eos and any(reply.status in (200, 500) for reply in failed)
+        return " If the server cannot go past the end token, set ignore_eos=false." * suspect
 
     def _adapt(self, refused: Reply) -> bool:
         """Whether the next request will differ in what this one was refused for."""
@@ -124,6 +123,8 @@ class Session:
         if refused.status in (400, 422) and endpoint.ignore_eos and "ignore_eos" in complaint:
             self.endpoint = replace(endpoint, ignore_eos=False)
             self.bench.warn("The server refuses ignore_eos, so it was left out, and replies may be shorter than asked.")
+        elif refused.status == 400 and "max_completion_tokens" in complaint and endpoint.limit_field == "max_tokens":
+            self.endpoint = replace(endpoint, limit_field="max_completion_tokens")
         elif (
             endpoint.chat and self.settings.api == "auto" and (refused.status in (404, 405) or "template" in complaint)
         ):

@@ -82,6 +82,9 @@ class Settings(ServedSettings):
                 "Lower it, or raise that server's max_concurrency in the config."
             )
 
+    def longest_request(self) -> int:
+        return (0 if self.prompts else max(self.prompt_tokens)) + self.output_tokens
+
     def points(self, max_concurrency: int) -> list[Params]:
         """The lightest load first."""
         usual = () if self.rate else {1, min(4, max_concurrency, self.requests or 4)}

@@ -54,15 +54,14 @@ SUITE = Suite(
         *_latency(
             "tpot",
             "Time per token",
-            "(End-to-end time – time to first token) / (output tokens – 1). Unknown for a reply of one chunk.",
+            "(End-to-end time – time to first token) / (output tokens – 1). Hidden reasoning does not count. "
+            "Unknown for a reply of which a third came at once.",
             headline=True,
         ),
         *_latency("chunk_gap", "Gap between chunks", "Pooled over the requests. A chunk may hold several tokens."),
         *_latency("e2e", "End-to-end time", "From writing the request to its last output or its reason to finish."),
-        *_latency(
-            "scheduled_ttft", "First token from arrival", "With rate: time to first token plus the wait to send."
-        ),
-        *_latency("scheduled_e2e", "End from arrival", "With rate: end-to-end time plus the wait to send."),
+        *_latency("scheduled_ttft", "First token from arrival", "Time to first token plus the wait to send, if any."),
+        *_latency("scheduled_e2e", "End from arrival", "End-to-end time plus the wait to send, if any."),
         Metric(
             "first_answer_ms",
             "Time to the answer",
