@@ -28,7 +28,7 @@ def test_a_run_started_in_the_browser_is_followed_charted_and_queried(home, pret
         page.get_by_role("button", name="Queue the run").click()
         expect(page.get_by_role("button", name="Cancel the run")).to_be_visible()
         expect(page.get_by_text("succeeded", exact=True)).to_be_visible(timeout=240_000)
-        expect(page.get_by_role("row", name="prompt tokens 8, concurrency 1, method greedy")).to_be_visible()
+        expect(page.get_by_role("row", name="prompt tokens 8, concurrency 1, method greedy").first).to_be_visible()
         run_url = page.url
         page.get_by_role("tab", name="Log").click()
         expect(page.get_by_text(f"Loading {model}")).to_be_visible()

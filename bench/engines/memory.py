@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,7 +16,6 @@ PROBE_COLUMNS = 4096
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
-@cache
 def read_bandwidth(placement: Placement) -> float | None:
     """Bytes a second: the best of several reads of one large buffer. None if there is no room for it."""
     try:

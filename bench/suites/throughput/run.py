@@ -7,6 +7,7 @@ from itertools import islice, product
 from bench.decoding.sampler import Sampler, banned_tokens
 from bench.decoding.stream import Pick, decode_rows, most_likely
 from bench.engines import memory
+from bench.engines.device import Placement
 from bench.engines.model import Model
 from bench.measure.context import Context
 from bench.measure.power import Meter
@@ -25,7 +26,8 @@ class Generation:
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     placement = claim_device(settings, bench)
-    bandwidth, meter = memory.read_bandwidth(placement), Meter(bench.warn)
+    yield from _bandwidth(placement, "before")
+    meter = Meter(bench.warn)
     bench.facts(meter.facts())
     model = open_model(settings, placement, bench)
     weights, has_peak = memory.weight_bytes(model), memory.reset_peak(placement)
@@ -55,8 +57,8 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
                 "tpot_ms": 1000 * step_seconds,
                 "output_tokens_per_s": tokens / times[-1],
             }
-            if bandwidth and weights and generation.cache_bytes:
-                measured["bandwidth_use"] = (weights + generation.cache_bytes) / step_seconds / bandwidth
+            if weights and generation.cache_bytes:
+                measured["read_gb_per_s"] = (weights + generation.cache_bytes) / step_seconds / 1e9
             if generation.readings:
                 measured |= {**generation.readings, "gpu_tokens": tokens}
             yield from (Sample(case, arm, metric, value, shape) for metric, value in measured.items())
@@ -65,8 +67,13 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
             yield Detail(case, arm, "generation", {**timeline, "first_output": first_output}, shape)
     if has_peak:
         yield Sample("all", "device", "peak_memory_mb", memory.peak_bytes(placement) / 1e6, settings.largest())
-    if bandwidth:
-        yield Sample("all", "device", "bandwidth_gb_per_s", bandwidth / 1e9)
+    yield from _bandwidth(placement, "after")
+
+
+def _bandwidth(placement: Placement, case: str) -> Iterator[Sample]:
+    """At both ends of the run: one busy moment would halve it, and double the share that decoding seems to use."""
+    if bandwidth := memory.read_bandwidth(placement):
+        yield Sample(case, "device", "bandwidth_gb_per_s", bandwidth / 1e9)
 
 
 def _generate(

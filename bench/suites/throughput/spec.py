@@ -42,7 +42,7 @@ class Settings(Sampling, RunSettings):
 
 
 def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
-    widest = 0.0
+    widest, bandwidth = 0.0, max(values(samples, "bandwidth_gb_per_s", "device", {}), default=None)
     for shape in settings.shapes():
         for method, metric in product(settings.method, ("output_tokens_per_s", "ttft_ms", "tpot_ms")):
             estimate = median(values(samples, metric, method, shape))
@@ -51,14 +51,15 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
                 widest = max(widest, (estimate.high - estimate.low) / estimate.value)
         for method in settings.method:
             params = {**shape, "method": method}
-            yield median(values(samples, "bandwidth_use", method, shape)).result("bandwidth_use", params)
+            used = [read / bandwidth for read in values(samples, "read_gb_per_s", method, shape) if bandwidth]
+            yield median(used).result("bandwidth_use", params)
             yield from power.summarise_power(samples, method, shape, params)
         if len(settings.method) == 2:
             sampled, greedy = (values(samples, "tpot_ms", method, shape) for method in ("sample", "greedy"))
             yield paired_ratio(sampled, greedy).result("sampling_cost", shape)
     for metric, point in (("peak_memory_mb", settings.largest()), ("bandwidth_gb_per_s", {})):
         measured = values(samples, metric, "device", point)
-        yield Result(metric, measured[0] if measured else None, n=len(measured), params=point)
+        yield Result(metric, max(measured, default=None), n=len(measured), params=point)
     if settings.repeats < MIN_FOR_MEDIAN:
         yield Caution(f"Too small for a verdict: a median's interval needs repeats of {MIN_FOR_MEDIAN} or more.")
     elif widest > WIDE:
@@ -124,7 +125,7 @@ SUITE = Suite(
             "GB/s",
             "higher",
             None,
-            "The fastest of six reads of a 1 GiB buffer, on the run's device and threads, before the model loads.",
+            "The fastest read of a 1 GiB buffer on the run's device and threads, of six before the run and six after.",
         ),
         Metric(
             "peak_memory_mb",
