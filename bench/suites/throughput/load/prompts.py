@@ -81,12 +81,12 @@ async def token_ids(endpoint: Endpoint, shared: int) -> TokenIds:
 
 
 async def calibrated(
-    count: Callable[[str], Awaitable[int | None]], shared: int, own: Sequence[str], *, chat: bool
+    count: Callable[[int, str], Awaitable[int | None]], shared: int, own: Sequence[str], *, chat: bool
 ) -> Text | FromFile:
-    """`count` asks the server how many tokens a prompt has. Two answers give the frame and the tokens of a word."""
+    """`count` asks the server for the tokens of some words and an ending. Two answers give the frame and a word."""
     ending = INSTRUCTION if chat and not own else ""
     (few, many), frame, per_word = _PROBE_WORDS, 0, 1.0
-    short, long = [await count(" ".join(words(length)) + ending) for length in _PROBE_WORDS]
+    short, long = [await count(length, ending) for length in _PROBE_WORDS]
     if short and long and long > short:
         per_word = (long - short) / (many - few)
         frame = max(0, round(short - few * per_word))

@@ -136,9 +136,9 @@ def measures(reply: Reply, start: float) -> dict[str, float | None]:
     # A model that keeps its reasoning to itself made those tokens before the first one that we saw.
     streamed = reply.tokens - (reply.reasoning_tokens if reply.answer_at == first else 0)
     # If much of the reply came at once, as from a proxy that buffers, the time after that says nothing of its pace.
-    paced = streamed > 1 and reply.chunk_times.count(first) < max(2, len(reply.chunk_times) / 3) <= len(
-        reply.chunk_times
-    )
+    chunks, in_first_packet = len(reply.chunk_times), reply.chunk_times.count(first)
+    buffered = in_first_packet > 1 and in_first_packet >= chunks / 3
+    paced = streamed > 1 and chunks > 1 and not buffered
     return always | {
         "ttft_ms": 1000 * (first - reply.sent),
         "first_answer_ms": reply.answer_at and 1000 * (reply.answer_at - reply.sent),

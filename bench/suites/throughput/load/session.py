@@ -53,7 +53,7 @@ class Session:
         """Also settles `api` and `ignore_eos`, by what the server accepts."""
         shared = self.settings.shared_prefix_tokens
         own = [row["prompt"] for row in self.bench.inputs.get("prompts", [])]
-        await self._count(" ".join(prompts.words(prompts.FRESH)))
+        await self._count(prompts.FRESH, "")
         endpoint = self.endpoint
         self.bench.emit(
             Resolved(settings={"api": "chat" if endpoint.chat else "completions", "ignore_eos": endpoint.ignore_eos})
@@ -97,12 +97,11 @@ class Session:
             for error, count in counts.most_common(3)
         )
 
-    async def _count(self, text: str) -> int | None:
-        """The server's count of the prompt's tokens, from a request for one token."""
+    async def _count(self, words: int, ending: str) -> int | None:
+        """The server's count of the tokens of that many fresh words and the ending, from a request for one token."""
         failed: list[Reply] = []
         while len(failed) < TRIES:
-            # Each try differs, as all prompts do.
-            text = " ".join([*prompts.words(prompts.FRESH), *text.split(" ")[prompts.FRESH :]])
+            text = " ".join(prompts.words(words)) + ending
             reply = await self.send(await self.endpoint.request(text, 1))
             if reply.error in (None, EMPTY):  # one token need not make any text
                 return reply.prompt_tokens
