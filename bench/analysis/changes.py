@@ -17,6 +17,7 @@ from bench.measure.intervals import Z, t_critical
 
 Array = NDArray[np.float64]
 
+MIN_CHANGE = 0.02  # the smallest step that counts, as a share of the level before it
 MIN_LEVEL = 3  # values at a level before it counts as lasting
 MIN_SERIES = 8  # with fewer, the variation is anyone's guess
 SPIKE_SIGMAS = 4.0
@@ -31,7 +32,7 @@ class Change:
     after: float
 
 
-def find_changes(values: Sequence[float | None] | Array) -> list[Change]:
+def find_changes(values: Sequence[float | None] | Array, min_change: float = MIN_CHANGE) -> list[Change]:
     """The lasting steps, in order. None and NaN are gaps, which keep their place in the indices."""
     given = np.array(values, dtype=float)
     known = np.flatnonzero(np.isfinite(given))
@@ -42,7 +43,8 @@ def find_changes(values: Sequence[float | None] | Array) -> list[Change]:
     edges = [0, *_prune(smooth, _candidates(smooth)), len(series)]
     levels = [float(np.median(series[start:stop])) for start, stop in pairwise(edges)]
     steps = zip(edges[1:-1], pairwise(levels), strict=True)
-    return [Change(int(known[edge]), before, after) for edge, (before, after) in steps if before != after]
+    changes = [Change(int(known[edge]), before, after) for edge, (before, after) in steps if before != after]
+    return [change for change in changes if abs(change.after - change.before) >= min_change * abs(change.before)]
 
 
 def _without_spikes(series: Array) -> Array:
