@@ -1,98 +1,151 @@
 """Finds lasting steps in a series.
 
-Lone spikes are replaced by their neighbours' median. The series is then split generously, and the weakest
-split is dropped until every one that is left is far larger than the run-to-run variation around it.
+Spikes are replaced by their neighbours' median, and the series is split generously. The weakest split is then
+dropped, and its neighbours are placed and judged again, until every split that is left has enough evidence.
+
+The evidence is a t statistic of the two levels, with a variance that covers noise which lingers from run to run
+and a level that is noisier than its neighbour. A step must also fit better than a straight line, and a level that
+has ended must have lasted longer than one that still stands. Steps smaller than `min_change` divide levels like
+any other, but are not reported.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
-from bench.measure.intervals import Z, t_critical
-
-Array = NDArray[np.float64]
+from bench.analysis.segments import (
+    MIN_ENDED,
+    MIN_LEVEL,
+    ROUNDING,
+    Array,
+    best_place,
+    candidate_splits,
+    levels,
+    without_spikes,
+)
 
 MIN_CHANGE = 0.02  # the smallest step that counts, as a share of the level before it
-MIN_LEVEL = 3  # values at a level before it counts as lasting
-MIN_SERIES = 8  # with fewer, the variation is anyone's guess
-SPIKE_SIGMAS = 4.0
-CANDIDATE_SCORE = 3.0
-CHANGE_SCORE = 5.0
+MIN_SERIES = 7  # with fewer, the variation is anyone's guess
+REACH = 100  # values on each side of a split that count as evidence; older noise says little about today's
+BAR = 12.5  # the z² that a step needs if it has only one possible place; set by false alarms in simulated noise
+CLOSE_REACH = 10  # a second look, for a sharp step in a series that wanders or drifts further off
+CLOSE_BAR_FACTOR = 2.2  # so few values can look calm by luck
+POOLED_WEIGHT = 2  # a level's own variance leans on that of both levels as if on this many more values
+CORRELATION_MARGIN = 1.3  # a split lands where the noise lingered most, and hides that from the residuals
+MAX_CORRELATION = 0.8  # unbounded, a wandering series would hide a step of any size
 
 
 @dataclass(frozen=True)
 class Change:
     index: int  # of the first value after the change
-    before: float  # medians of the two levels
+    before: float  # medians of the two levels, near the change
     after: float
 
 
 def find_changes(values: Sequence[float | None] | Array, min_change: float = MIN_CHANGE) -> list[Change]:
-    """The lasting steps, in order. None and NaN are gaps, which keep their place in the indices."""
+    """The lasting steps, in order. None, NaN and infinities are gaps, which keep their place in the indices."""
     given = np.array(values, dtype=float)
     known = np.flatnonzero(np.isfinite(given))
-    series = given[known]
-    if len(series) < MIN_SERIES or np.ptp(series) == 0:
+    if len(known) < MIN_SERIES:
         return []
-    smooth = _without_spikes((series - np.median(series)) / np.ptp(series))
-    edges = [0, *_prune(smooth, _candidates(smooth)), len(series)]
-    levels = [float(np.median(series[start:stop])) for start, stop in pairwise(edges)]
-    steps = zip(edges[1:-1], pairwise(levels), strict=True)
-    changes = [Change(int(known[edge]), before, after) for edge, (before, after) in steps if before != after]
-    return [change for change in changes if abs(change.after - change.before) >= min_change * abs(change.before)]
+    series, exponent = _normalised(given[known])
+    smooth, _ = _normalised(without_spikes(series))  # again, in case a spike set the scale
+    edges = _prune(series, smooth, [0, *candidate_splits(smooth), len(series)])
+    changes = []
+    for start, split, stop in zip(edges, edges[1:], edges[2:], strict=False):
+        before, after = levels(series, start, split, stop)
+        if abs(after - before) > max(min_change - ROUNDING, ROUNDING) * abs(before):
+            changes.append(Change(int(known[split]), math.ldexp(before, exponent), math.ldexp(after, exponent)))
+    return changes
 
 
-def _without_spikes(series: Array) -> Array:
-    medians = np.median(sliding_window_view(series, 2 * MIN_LEVEL - 1), axis=1)
-    local = np.pad(medians, MIN_LEVEL - 1, mode="edge")
-    sigma = 1.4826 * np.median(np.abs(np.diff(series))) / math.sqrt(2)
-    return np.where(np.abs(series - local) > SPIKE_SIGMAS * sigma, local, series)
+def _normalised(series: Array) -> tuple[Array, int]:
+    """Scaled to below 1, so that squares neither overflow nor vanish. A power of two loses no digits."""
+    _, exponent = math.frexp(np.abs(series).max())
+    return np.ldexp(series, -exponent), exponent
 
 
-def _candidates(series: Array) -> list[int]:
-    """Binary segmentation. A split's score is its step in means, in standard errors of point-to-point noise."""
-    sigma = np.diff(series).std() / math.sqrt(2)
-    splits, pieces = [], [(0, len(series))]
-    while pieces:
-        start, stop = pieces.pop()
-        n = stop - start
-        if n < 2 * MIN_LEVEL:
-            continue
-        left = np.arange(MIN_LEVEL, n - MIN_LEVEL + 1)
-        excess = np.cumsum(series[start:stop] - series[start:stop].mean())[left - 1]
-        scores = np.abs(excess) * np.sqrt(n / (left * (n - left)))
-        # The whole series is always split once: in a short one, the step itself inflates sigma.
-        if scores.max() > CANDIDATE_SCORE * sigma or n == len(series):
-            splits.append(split := start + int(left[scores.argmax()]))
-            pieces += [(start, split), (split, stop)]
-    return sorted(splits)
+def _prune(series: Array, smooth: Array, edges: list[int]) -> list[int]:
+    """Places are chosen last on the values as given: removing a spike next to a step can move the step."""
+    edges = _drop_weak(smooth, edges)
+    for i in range(1, len(edges) - 1):
+        edges[i] = best_place(series, *edges[i - 1 : i + 2])
+    return _drop_weak(smooth, edges)
 
 
-def _prune(series: Array, splits: list[int]) -> list[int]:
-    edges = [0, *splits, len(series)]
-    scores = [_score(series, *edges[i : i + 3]) for i in range(len(splits))]
-    while scores and min(scores) < CHANGE_SCORE:
-        weakest = int(np.argmin(scores))
-        del edges[weakest + 1], scores[weakest]
-        for i in (weakest - 1, weakest):
-            if 0 <= i < len(scores):
-                scores[i] = _score(series, *edges[i : i + 3])
-    return edges[1:-1]
+def _drop_weak(series: Array, edges: list[int]) -> list[int]:
+    edges = edges.copy()
+    strengths = [_strength(series, *edges[i : i + 3]) for i in range(len(edges) - 2)]  # [i] is of edges[i + 1]
+    while strengths and (least := min(strengths)) < 1:
+        weakest = strengths.index(least)
+        del edges[weakest + 1], strengths[weakest]
+        for i in range(max(weakest - 1, 0), min(weakest + 1, len(strengths))):
+            edges[i + 1] = best_place(series, *edges[i : i + 3])
+        for i in range(max(weakest - 2, 0), min(weakest + 2, len(strengths))):
+            strengths[i] = _strength(series, *edges[i : i + 3])
+    return edges
 
 
-def _score(series: Array, start: int, split: int, stop: int) -> float:
-    """Student's t of the step, marked down for few values and for noise that lingers from run to run."""
+def _strength(series: Array, start: int, split: int, stop: int) -> float:
+    """A split's evidence as a share of what it needs."""
     before, after = series[start:split], series[split:stop]
-    step = abs(float(after.mean() - before.mean()))
-    residuals = np.concatenate([before - before.mean(), after - after.mean()])
-    squares, df = float(residuals @ residuals), len(residuals) - 2
-    if squares < 1e-24:
-        return math.inf if step > 1e-12 else 0.0
-    lag_1 = min(max(float(residuals[1:] @ residuals[:-1]) / squares, 0.0), 0.9)
-    variance = squares / df * (1 + lag_1) / (1 - lag_1) * (1 / len(before) + 1 / len(after))
-    return step / math.sqrt(variance) * (Z / t_critical(min(df, 200))) ** 2
+    strength = _evidence(before[-REACH:], after[:REACH])
+    if strength < 1:
+        strength = max(strength, _evidence(before[-CLOSE_REACH:], after[:CLOSE_REACH]) / CLOSE_BAR_FACTOR)
+    passing = (start > 0 and len(before) < MIN_ENDED) or (stop < len(series) and len(after) < MIN_ENDED)
+    # Rounded, so that among equally weak splits the choice does not depend on the unit.
+    return round(_ruled_out(strength) if passing else strength, 9)
+
+
+def _evidence(before: Array, after: Array) -> float:
+    """The step's z², over a bar that rises with the number of places where chance could have put a step."""
+    n = len(before) + len(after)
+    first, second = float(before.sum()) / len(before), float(after.sum()) / len(after)
+    step = second - first
+    variance = max(_step_variance(before - first, after - second), (ROUNDING * first) ** 2, (ROUNDING * second) ** 2)
+    if variance == 0:
+        return 0.0
+    df = n - 2
+    z_squared = (df - 0.5) * math.log1p(step**2 / variance / df)  # the normal score as rare as this t, nearly
+    evidence = z_squared / (BAR + math.log(n - 2 * MIN_LEVEL + 1))
+    return _ruled_out(evidence) if evidence >= 1 and _is_slope(before, after) else evidence
+
+
+def _ruled_out(strength: float) -> float:
+    """Below 1 but in the same order, so that of two such splits the better one is judged again without the other."""
+    return strength / (1 + strength)
+
+
+def _step_variance(before: Array, after: Array) -> float:
+    """The variance of the difference between two levels' means, from their residuals."""
+    n = len(before) + len(after)
+    squares = float(before @ before), float(after @ after)
+    if sum(squares) == 0:
+        return 0.0
+    lag_1 = float(before[1:] @ before[:-1] + after[1:] @ after[:-1]) / sum(squares)
+    lag_1 += (2 + 4 * max(lag_1, 0)) / n  # about two fitted means, the estimate is too low by this much
+    correlation = min(max(CORRELATION_MARGIN * lag_1, 0), MAX_CORRELATION)
+    pooled = sum(squares) / (n - 2)
+    variance = 0.0
+    for own, count in zip(squares, (len(before), len(after)), strict=True):
+        # A short level can be tight by luck, so its own variance may only count against it.
+        spread = max(pooled, (own + POOLED_WEIGHT * pooled) / (count - 1 + POOLED_WEIGHT))
+        variance += spread * _variance_of_mean(correlation, count)
+    return variance
+
+
+def _variance_of_mean(correlation: float, n: int) -> float:
+    """For n values of first-order autoregressive noise with variance 1."""
+    long_run = (1 + correlation) / (1 - correlation)
+    return (long_run - 2 * correlation * (1 - correlation**n) / (n * (1 - correlation) ** 2)) / n
+
+
+def _is_slope(before: Array, after: Array) -> bool:
+    """Whether a straight line explains more of the variation than the step does."""
+    both = np.concatenate([before, after])
+    time = np.arange(len(both)) - (len(both) - 1) / 2
+    by_line = (time @ both) ** 2 / (time @ time)
+    by_step = (after.mean() - before.mean()) ** 2 * len(before) * len(after) / len(both)
+    return bool(by_line > by_step)
