@@ -33,7 +33,7 @@ BAR = 12.5  # the z² that a step needs if it has only one possible place; set b
 CLOSE_REACH = 10  # a second look, for a sharp step in a series that wanders or drifts further off
 CLOSE_BAR_FACTOR = 2.2  # so few values can look calm by luck
 POOLED_WEIGHT = 2  # a level's own variance leans on that of both levels as if on this many more values
-CORRELATION_MARGIN = 1.3  # a split lands where the noise lingered most, and hides that from the residuals
+CORRELATION_MARGIN = 1.5  # a split lands where the noise lingered most, and hides that from the residuals
 MAX_CORRELATION = 0.8  # unbounded, a wandering series would hide a step of any size
 
 
