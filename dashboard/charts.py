@@ -7,21 +7,22 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from bench.service.alerting import counts
-from bench.spec.display import interval, number, point_label
+from bench.service.judging import counts
+from bench.spec.display import interval, number, point_label, when
 from bench.spec.suite import Metric
-from dashboard.words import estimate, heading, when
+from dashboard.words import estimate, heading
 from storage.records import OPEN, Alert, Point, Result
 
 # From Okabe and Ito's palette for colour-blind readers.
 BLUE = "#0072B2"
 VERMILION = "#D55E00"
+GREEN = "#009E73"
 GREY = "#8A8F98"
-PALETTE = [BLUE, "#E69F00", "#009E73", "#CC79A7", "#56B4E9", VERMILION]
+PALETTE = [BLUE, "#E69F00", GREEN, "#CC79A7", "#56B4E9", VERMILION]
 
 
 def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric) -> alt.LayerChart:
-    """A point for each run with its own interval, and a rule at each alert. Disturbed runs are off the line."""
+    """A point for each run with its own interval, and a rule at each alert. Only points that count are on the line."""
     frame = pd.DataFrame(_point_row(point, metric) for point in points)
     first, last = points[0].started_at, points[-1].started_at
     margin = max((last - first) / 30, timedelta(minutes=5))
@@ -42,23 +43,24 @@ def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric
     base = alt.Chart(frame).encode(x=x)
     layers: list[Any] = [
         base.mark_rule(color=GREY, opacity=0.7).encode(y=y("low"), y2="high:Q"),
-        base.transform_filter("datum.counts").mark_line(color=BLUE).encode(y=y("value")),
+        base.transform_filter("datum.counts && !datum.confirmation").mark_line(color=BLUE).encode(y=y("value")),
         base.mark_point(size=70, opacity=1, color=BLUE, cursor="pointer").encode(
             y=y("value"),
             fill=alt.condition("datum.counts", alt.value(BLUE), alt.value("transparent")),
+            shape=alt.condition("datum.confirmation", alt.value("diamond"), alt.value("circle")),
             href="link:N",
             tooltip=["Started:N", "Value:N", "95% interval:N", "Samples:N", "Machine:N", "Run:N"],
         ),
     ]
-    times = {point.run_id: point.started_at for point in points}
-    if marked := [alert for alert in alerts if alert.state != "dismissed" and alert.run_id in times]:
-        rows = [
-            {"time": times[a.run_id], "open": a.state in OPEN, "Alert": a.message, "State": a.state} for a in marked
-        ]
-        colour = alt.condition("datum.open", alt.value(VERMILION), alt.value(GREY))
+    if marked := [alert for alert in alerts if alert.state != "dismissed"]:
+        rows = [{"time": a.started_at, "colour": _colour(a), "Change": a.message, "State": a.state} for a in marked]
         rules = alt.Chart(pd.DataFrame(rows)).mark_rule(strokeDash=[6, 4], strokeWidth=2)
-        layers.insert(0, rules.encode(x=x, color=colour, tooltip=["Alert:N", "State:N"]))
+        layers.insert(0, rules.encode(x=x, color=alt.Color("colour:N", scale=None), tooltip=["Change:N", "State:N"]))
     return alt.LayerChart(layer=layers, height=260)
+
+
+def _colour(alert: Alert) -> str:
+    return GREEN if alert.kind == "improvement" else VERMILION if alert.state in OPEN else GREY
 
 
 def _point_row(point: Point, metric: Metric) -> dict[str, object]:
@@ -68,13 +70,14 @@ def _point_row(point: Point, metric: Metric) -> dict[str, object]:
         "low": point.ci_low,
         "high": point.ci_high,
         "counts": counts(point, metric),
+        "confirmation": point.is_confirmation,
         "link": f"runs?run={point.run_id}",
         "Started": when(point.started_at),
         "Value": f"{number(point.value)} {metric.unit}",
         "95% interval": interval(point.ci_low, point.ci_high) or "none",
         "Samples": point.n,
         "Machine": "disturbed" if point.disturbed else "not seen to be disturbed",
-        "Run": point.run_id,
+        "Run": point.run_id + " (to confirm a change)" * point.is_confirmation,
     }
 
 

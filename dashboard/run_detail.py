@@ -4,22 +4,22 @@ import pandas as pd
 import streamlit as st
 
 from bench.service.answers import cell_text
-from bench.spec.display import point_label
+from bench.spec.display import literal, point_label, when
 from bench.spec.settings import as_text
-from dashboard import widgets, words
+from dashboard import alert_cards, widgets, words
 from dashboard.charts import load_chart
 from dashboard.state import service
-from storage import history, runs
+from storage import alerts, history, runs
 from storage.records import PENDING, Run
 
 
 def show_run(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.title(words.literal(run.benchmark), anchor=False, width="content")
+        st.title(literal(run.benchmark), anchor=False, width="content")
         st.badge(run.status, color=widgets.STATUS_COLOURS[run.status])
         if run.workload_id:
             widgets.trend_link(run.workload_id)
-    timing = f"started {words.when(run.started_at)}" if run.started_at else f"queued {words.when(run.queued_at)}"
+    timing = f"started {when(run.started_at)}" if run.started_at else f"queued {when(run.queued_at)}"
     took = words.duration(run) and f"took {words.duration(run)}"
     origin = " · ".join(part for part in (f"Run {run.run_id}", f"trigger: {run.trigger}", timing, took) if part)
     st.text(f"{words.setup(run)}\n{origin}")
@@ -29,6 +29,8 @@ def show_run(run: Run) -> None:
     if run.error:
         widgets.notice("error", "red", run.error)
     widgets.verdicts(run, passed_too=True)
+    for group in alert_cards.grouped([a for a in alerts.of_run(service().db, run.run_id) if a.state != "dismissed"]):
+        alert_cards.summary(group)
     succeeded = run.status == "succeeded"
     results, details, samples, settings, log = st.tabs(
         ["Results", "Details", "Samples", "Settings and facts", "Log"],
@@ -100,8 +102,12 @@ def _settings(run: Run) -> None:
     st.caption("To repeat it:")
     st.code(words.command(run), language="bash", wrap_lines=True)
     labels = {f"label {name}": value for name, value in run.labels.items()}
-    tables = (("Setting", run.settings), ("Fact", run.facts | labels))
+    facts = {name: value for name, value in run.facts.items() if name != "packages"}
+    tables = (("Setting", run.settings), ("Fact", facts | labels))
     for column, (title, values) in zip(st.columns(2, gap="large"), tables, strict=True):
         with column:
             rows = [(name, "unknown" if value is None else as_text(value)) for name, value in values.items()]
             widgets.plain_table((title, "Value"), rows)
+    if packages := run.facts.get("packages"):
+        with st.expander(f"All {len(packages)} packages"):
+            widgets.plain_table(("Package", "Version"), list(packages.items()))

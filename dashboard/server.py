@@ -37,6 +37,7 @@ def serve(service: Service, host: str, port: int) -> None:
 
     @asynccontextmanager
     async def lifespan(_app: st.App) -> AsyncIterator[None]:
+        service.url = url
         service.start()
         service.home.announce(url, service.token)
         print(f"Inferwatch is at {url}\nData: {service.home.path}", flush=True)

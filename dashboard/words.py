@@ -1,8 +1,6 @@
 """Records in words, for the pages."""
 
-import re
 import shlex
-from datetime import datetime
 
 from bench.spec.display import interval, number
 from bench.spec.errors import InputError
@@ -11,16 +9,6 @@ from bench.spec.series import differences
 from bench.spec.settings import as_text, declared
 from bench.spec.suite import Metric
 from storage.records import MAIN_BRANCH, Result, Run
-
-
-def literal(text: str) -> str:
-    """Markdown that shows the text as it is. Escaping would not do: Streamlit finds links and emoji afterwards."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(text.split())} {fence}"
-
-
-def when(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else ""
 
 
 def duration(run: Run) -> str:
@@ -41,7 +29,7 @@ def estimate(result: Result) -> str:
 
 def setup(run: Run) -> str:
     """What ran, on what."""
-    parts = [run.settings.get(name) for name in ("server", "url", "model", "engine", "dtype")]
+    parts = [run.settings.get(name) for name in ("environment", "server", "url", "model", "engine", "dtype")]
     branch = f"branch {run.branch}" if run.branch != MAIN_BRANCH else None
     return " · ".join(str(part) for part in (*parts, run.hardware, branch) if part and part != "auto")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.spec.common import BaseSettings, ModelSettings, RunSettings
+from bench.spec.environments import EnvironmentKeys
 from bench.spec.registry import load_suite
 from bench.spec.servers import Declaration
 from bench.spec.settings import Setting, as_text, declared
@@ -55,6 +56,7 @@ def sections() -> Iterator[str]:
         if suite.served:
             yield from suite_sections(suite.served, f"{suite.name} on a server", base)
     yield from ("## A server's declaration\n", settings_table(declared(Declaration).values()))
+    yield from ("## An environment's declaration\n", settings_table(declared(EnvironmentKeys).values()))
 
 
 def text() -> str:

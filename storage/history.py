@@ -1,16 +1,18 @@
-"""Series, their points and their alerts."""
+"""Series and their points."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from storage.database import Database, as_row
-from storage.records import OPEN, Alert, Point, Result, Series
+from storage.records import NO_POINTS, Check, Point, Result, Series
 
 
 def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Result]]) -> None:
     rows = [
         {"run_id": run_id, "position": position, "series_id": series.series_id}
         | {name: getattr(result, name) for name in ("value", "ci_low", "ci_high", "n")}
+        | {"cases": result.cases or None}
         for position, (series, result) in enumerate(results)
     ]
     with db.transaction():
@@ -21,12 +23,12 @@ def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Resul
 def results(db: Database, run_id: str) -> list[tuple[Series, Result]]:
     """In the order that the suite gave them."""
 
-    def split(value: float, ci_low: float, ci_high: float, n: int, **columns: Any) -> tuple[Series, Result]:
+    def split(value: float, ci_low: float, ci_high: float, n: int, cases: Any, **columns: Any) -> tuple[Series, Result]:
         series = Series(**columns)
-        return series, Result(series.metric, value, ci_low, ci_high, n, series.params)
+        return series, Result(series.metric, value, ci_low, ci_high, n, series.params, cases or {})
 
     query = """
-        SELECT series.*, value, ci_low, ci_high, n
+        SELECT series.*, value, ci_low, ci_high, n, cases
         FROM store.results JOIN store.series AS series USING (series_id)
         WHERE run_id = ? ORDER BY position
     """
@@ -45,24 +47,27 @@ def series_of_workload(db: Database, workload_id: str) -> list[Series]:
     return db.select(Series, query, workload_id)
 
 
-def points(db: Database, series_id: str) -> list[Point]:
+def points(db: Database, series_id: str, *, confirmations: bool = False) -> list[Point]:
     """Oldest first. A result that is unknown is no point."""
-    query = """
-        SELECT run_id, started_at, value, ci_low, ci_high, n, disturbed
+    query = f"""
+        SELECT run_id, started_at, value, ci_low, ci_high, n, disturbed, trigger = 'confirmation' AS is_confirmation
         FROM store.results JOIN store.runs USING (run_id)
-        WHERE series_id = ? AND value IS NOT NULL ORDER BY started_at, run_id
+        WHERE series_id = ? AND isfinite(value) AND (trigger NOT IN {NO_POINTS} OR is_confirmation AND ?)
+        ORDER BY started_at, run_id
     """
-    return db.select(Point, query, series_id)
+    return db.select(Point, query, series_id, confirmations)
 
 
-def alerts(db: Database, series_id: str) -> list[Alert]:
-    return db.select(Alert, "FROM store.alerts WHERE series_id = ? ORDER BY run_id", series_id)
+def cases(db: Database, series_id: str) -> list[tuple[dict[str, float], list[str]]]:
+    """Each set of the cases' values, with the runs that gave it. Most nights give the same."""
+    query = "SELECT cases, list(run_id) AS ids FROM store.results WHERE series_id = ? AND cases IS NOT NULL GROUP BY 1"
+    return db.select(lambda cases, ids: (cases, ids), query, series_id)
 
 
-def open_alerts(db: Database) -> list[Alert]:
-    query = f"FROM store.alerts WHERE state IN {OPEN} ORDER BY run_id DESC, metric, series_id"
-    return db.select(Alert, query)
-
-
-def save_alerts(db: Database, changed: Sequence[Alert]) -> None:
-    db.insert("alerts", [as_row(alert) for alert in changed], replace=True)
+def checks(db: Database, workload_id: str) -> list[tuple[str, datetime, Check]]:
+    """Those of its points, oldest first, each with its run's id and start."""
+    query = f"""
+        SELECT run_id, started_at, name, passed, message, params FROM store.checks JOIN store.runs USING (run_id)
+        WHERE workload_id = ? AND trigger NOT IN {NO_POINTS} ORDER BY started_at, run_id, position
+    """
+    return db.select(lambda run_id, started_at, **check: (run_id, started_at, Check(**check)), query, workload_id)

@@ -6,12 +6,17 @@ from typing import Any, Literal
 
 Params = dict[str, str | int | float]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
-Trigger = Literal["schedule", "starter", "cli", "dashboard", "api"]
+# repeat: in place of a disturbed run. confirmation: checks a doubtful one. comparison: an arm of one.
+Trigger = Literal["schedule", "starter", "cli", "dashboard", "api", "repeat", "confirmation", "comparison"]
 Better = Literal["higher", "lower"]
-AlertState = Literal["suspected", "confirmed", "dismissed", "recovered"]
+AlertKind = Literal["regression", "drift", "check", "stale", "improvement"]
+AlertState = Literal["suspected", "confirmed", "acknowledged", "accepted", "noise", "dismissed", "recovered"]
 
 PENDING: tuple[Status, ...] = ("queued", "running")
-OPEN: tuple[AlertState, ...] = ("suspected", "confirmed")
+SCHEDULED: tuple[Trigger, ...] = ("schedule", "starter")
+RERUNS: tuple[Trigger, ...] = ("repeat", "confirmation")
+NO_POINTS: tuple[Trigger, ...] = ("confirmation", "comparison")
+OPEN: tuple[AlertState, ...] = ("suspected", "confirmed", "acknowledged")
 MAIN_BRANCH = "main"
 
 
@@ -51,6 +56,7 @@ class Result:
     ci_high: float | None = None
     n: int = 0
     params: Params = field(default_factory=dict)
+    cases: dict[str, float] = field(default_factory=dict)  # of a rate: each case's own value, for paired tests
 
 
 @dataclass(frozen=True)
@@ -110,16 +116,49 @@ class Point:
     ci_high: float | None
     n: int
     disturbed: bool
+    is_confirmation: bool = False  # then it is evidence about a point, and not one itself
 
 
 @dataclass(frozen=True)
 class Alert:
+    """One of kind `improvement` is shown, and alerts nobody. One of kind `stale` has no series and no run."""
+
     alert_id: str
-    series_id: str
-    metric: str
-    kind: Literal["regression", "check"]
+    kind: AlertKind
     state: AlertState
-    run_id: str  # the first run that shows it
-    value_before: float | None
-    value_after: float | None
+    benchmark: str
+    started_at: datetime
     message: str
+    series_id: str | None = None
+    metric: str | None = None
+    run_id: str | None = None  # the first run that shows it
+    value_before: float | None = None
+    value_after: float | None = None
+    change_low: float | None = None  # the 95% interval of value_after - value_before
+    change_high: float | None = None
+    differences: dict[str, list[Any]] | None = None  # each fact's value before and after. None: nothing came before.
+    note: str | None = None
+    triaged_at: datetime | None = None
+    notice_id: str | None = None  # of the notice that told of it
+
+    @property
+    def group(self) -> str:
+        """The alerts of one run are one piece of news."""
+        return self.run_id or self.alert_id
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A notice on its way to one target."""
+
+    notice_id: str
+    target_id: str
+    target: str  # in words, without its secrets
+    title: str
+    body: str
+    page: str  # the dashboard's page that it links to
+    created_at: datetime
+    next_try_at: datetime | None  # None once it is delivered or given up
+    attempts: int = 0
+    delivered_at: datetime | None = None
+    error: str | None = None

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from storage.database import Database, as_row
-from storage.records import MAIN_BRANCH, Check, Detail, Run, Sample
+from storage.records import MAIN_BRANCH, NO_POINTS, RERUNS, SCHEDULED, Check, Detail, Run, Sample
+
+_IS_POINT = f"status = 'succeeded' AND trigger NOT IN {NO_POINTS}"
 
 
 def save(db: Database, run: Run) -> None:
@@ -41,9 +43,9 @@ def find(db: Database, run_id: str) -> Run | None:
 
 def pending(db: Database) -> list[Run]:
     """Running first, then the queue in order. Someone is waiting for an ad-hoc run, so it goes ahead."""
-    query = """
+    query = f"""
         FROM store.runs WHERE status IN ('queued', 'running')
-        ORDER BY status = 'queued', trigger IN ('schedule', 'starter'), queued_at
+        ORDER BY status = 'queued', trigger IN {SCHEDULED + RERUNS}, queued_at
     """
     return db.select(Run, query)
 
@@ -57,9 +59,10 @@ def recent(db: Database, limit: int) -> list[Run]:
 
 
 def latest_of_benchmarks(db: Database) -> list[Run]:
-    """The last run of each benchmark that came to an end by itself."""
-    query = """
-        FROM store.runs WHERE status IN ('succeeded', 'failed', 'lost')
+    """The last run of each benchmark on main that ended by itself, apart from confirmations and comparisons."""
+    query = f"""
+        FROM store.runs
+        WHERE status IN ('succeeded', 'failed', 'lost') AND trigger NOT IN {NO_POINTS} AND branch = '{MAIN_BRANCH}'
         QUALIFY row_number() OVER (PARTITION BY benchmark ORDER BY queued_at DESC) = 1
         ORDER BY benchmark
     """
@@ -67,9 +70,9 @@ def latest_of_benchmarks(db: Database) -> list[Run]:
 
 
 def latest_of_workloads(db: Database) -> list[Run]:
-    """The last successful run of each workload, newest first."""
-    query = """
-        FROM store.runs WHERE status = 'succeeded'
+    """The last point of each workload, newest first."""
+    query = f"""
+        FROM store.runs WHERE {_IS_POINT}
         QUALIFY row_number() OVER (PARTITION BY workload_id ORDER BY started_at DESC) = 1
         ORDER BY started_at DESC
     """
@@ -77,14 +80,28 @@ def latest_of_workloads(db: Database) -> list[Run]:
 
 
 def first_of_workload(db: Database, workload_id: str) -> Run | None:
-    query = "FROM store.runs WHERE workload_id = ? AND status = 'succeeded' ORDER BY started_at LIMIT 1"
+    query = f"FROM store.runs WHERE workload_id = ? AND {_IS_POINT} ORDER BY started_at LIMIT 1"
     return _first(db.select(Run, query, workload_id))
 
 
+def last_of_workload(db: Database, workload_id: str, before: datetime | None = None) -> Run | None:
+    query = f"""
+        FROM store.runs WHERE workload_id = ? AND {_IS_POINT} AND coalesce(started_at < ?, true)
+        ORDER BY started_at DESC, run_id DESC LIMIT 1
+    """
+    return _first(db.select(Run, query, workload_id, before))
+
+
+def queued_since(db: Database, moment: datetime) -> list[Run]:
+    """Oldest first, and without their facts, which are most of their size."""
+    query = "SELECT * EXCLUDE (facts) FROM store.runs WHERE queued_at >= ? ORDER BY queued_at"
+    return db.select(Run, query, moment)
+
+
 def last_scheduled_success(db: Database, benchmark: str) -> Run | None:
-    query = """
+    query = f"""
         FROM store.runs
-        WHERE benchmark = ? AND branch = ? AND status = 'succeeded' AND trigger IN ('schedule', 'starter')
+        WHERE benchmark = ? AND branch = ? AND status = 'succeeded' AND trigger IN {SCHEDULED}
         ORDER BY started_at DESC LIMIT 1
     """
     return _first(db.select(Run, query, benchmark, MAIN_BRANCH))
@@ -105,17 +122,6 @@ def details(db: Database, run_id: str) -> list[Detail]:
 
 def checks(db: Database, run_id: str) -> list[Check]:
     return db.select(Check, _records_of("checks"), run_id)
-
-
-def last_slot(db: Database, benchmark: str, rule: str) -> datetime | None:
-    """When the schedule last fired. None if it is new, or had another rule then."""
-    query = "SELECT last_slot FROM store.schedules WHERE benchmark = ? AND rule = ?"
-    slots: list[datetime] = db.select(lambda last_slot: last_slot, query, benchmark, rule)
-    return slots[0] if slots else None
-
-
-def save_last_slot(db: Database, benchmark: str, rule: str, slot: datetime) -> None:
-    db.insert("schedules", [{"benchmark": benchmark, "rule": rule, "last_slot": slot}], replace=True)
 
 
 def _records_of(table: str) -> str:

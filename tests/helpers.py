@@ -12,7 +12,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from bench.service.client import find_service
-from bench.service.config import Config
+from bench.service.config import Config, load_config
 from bench.service.outcome import Outcome
 from bench.service.recording import record
 from bench.service.requests import RunRequest, prepare
@@ -63,12 +63,13 @@ def serving(home, *arguments):
         process.wait(60)
 
 
-def store_run(db, night=0, *, suite="stub", trigger="schedule", branch=None, **settings):
-    """Runs a suite in this process, and stores it as that night's run."""
-    run, job = prepare(RunRequest(suite, settings=settings, branch=branch), NO_CONFIG, trigger)
+def store_run(db, night=0, *, suite="stub", trigger="schedule", branch=None, config=NO_CONFIG, marks=None, **settings):
+    """Runs a suite in this process, and stores it as that night's run. `marks` are more fields of its request."""
+    run, job = prepare(RunRequest(suite, settings=settings, branch=branch, **marks or {}), config, trigger)
     events, started_at = [], FIRST_NIGHT + timedelta(days=night)
     measure(job, Path(), events.append)
-    record(db, replace(run, queued_at=started_at), Outcome("succeeded", None, started_at, started_at, "w", events))
+    outcome = Outcome("succeeded", None, started_at, started_at, "w", events)
+    record(db, replace(run, queued_at=started_at), outcome, config)
     return runs.find(db, run.run_id)
 
 
@@ -77,6 +78,11 @@ def started(home, config=NO_CONFIG, *, starters=False):
     with closing(Service(home, config, starters=starters)) as service:
         service.start()
         yield service
+
+
+def configured(home, text):
+    home.config.write_text(text)
+    return load_config(home.config)
 
 
 def ended(service, run_id):

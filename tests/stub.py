@@ -7,18 +7,20 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.measure.intervals import median
+from bench.measure.intervals import median, proportion
 from bench.spec.common import RunSettings, prompts_setting
 from bench.spec.errors import RunError
 from bench.spec.events import Caution, Resolved
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Metric, Suite
-from storage.records import Check, Detail, Sample
+from storage.records import Check, Detail, Result, Sample
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(RunSettings):
     speed: float = setting(100.0, Role.FACT, "What it reports.")
+    latency: float = setting(0.0, Role.FACT, "A second timing, unless 0.")
+    right: str = setting("", Role.FACT, "For each case of an accuracy, 1 or 0.")
     size: int = setting(1, Role.IDENTITY, "Starts another series.")
     then: str = setting("end", Role.INCIDENTAL, "What it does.", choices=("end", "fail", "raise", "die", "disturb"))
     wait_for: str = setting("", Role.INCIDENTAL, "It waits until this file exists.")
@@ -31,7 +33,9 @@ def run(settings, bench):
     print(settings.text)
     yield Detail("case-1", "only", "output", {"output": settings.text, "prompts": bench.inputs.get("prompts")})
     for case in range(7):
-        yield Sample(f"case-{case + 1}", "only", "speed", settings.speed + case - 3)
+        yield Sample(
+            f"case-{case + 1}", "only", "speed", settings.speed * float(os.environ.get("STUB_FACTOR", 1)) + case - 3
+        )
     if settings.wait_for:
         helper = subprocess.Popen(["sleep", "60"])
         bench.progress(f"Waiting as {os.getpid()} {helper.pid}", 0.5)
@@ -47,6 +51,10 @@ def run(settings, bench):
 
 def summarise(settings, samples):
     yield median([sample.value for sample in samples]).result("speed", {})
+    if settings.latency:
+        yield Result("latency_ms", settings.latency, n=1)
+    if cases := {f"case-{number}": float(digit) for number, digit in enumerate(settings.right)}:
+        yield proportion(list(cases.values())).result("accuracy", {}, cases)
     yield Check("speed", settings.speed > 10, "speed must be over 10.")
     if settings.text != Settings.text or settings.then == "disturb":
         yield Caution(settings.text, disturbed=settings.then == "disturb")
@@ -57,7 +65,11 @@ SUITE = Suite(
     question="Does the service work?",
     version=1,
     settings=Settings,
-    metrics=(Metric("speed", "Speed", "units/s", "higher", "timing", "What the settings say.", headline=True),),
+    metrics=(
+        Metric("speed", "Speed", "units/s", "higher", "timing", "What the settings say.", headline=True),
+        Metric("latency_ms", "Latency", "ms", "lower", "timing", "What the settings say.", headline=True),
+        Metric("accuracy", "Accuracy", "share", "higher", "rate", "What the settings say.", headline=True),
+    ),
     run="tests.stub:run",
     summarise=summarise,
 )

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bench.service.config import Benchmark
+from bench.service.benchmarks import Benchmark
 from bench.service.home import Home
 from bench.service.requests import RunRequest, prepare
 from bench.spec.errors import InputError

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.service.config import Benchmark, load_config, write_first_config
+from bench.service.benchmarks import Benchmark
+from bench.service.config import load_config, write_first_config
 from bench.service.cron import Cron
 from bench.service.requests import RunRequest, prepare
 from bench.service.scheduler import Scheduler

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from bench.service.launcher import hosted
+from bench.spec.environments import Environment
 from bench.spec.errors import RunError
 from bench.spec.events import Fact, Resolved
 from bench.spec.servers import Server
@@ -32,7 +33,7 @@ def server(launch, tmp_path_factory):
     declared = Server(name="llama", launch=f"{launch} --api-key $LLAMA_KEY", api_key_env="LLAMA_KEY")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_KEY", "sk-llama")
-        with hosted(declared, [], tmp_path_factory.mktemp("llama") / "log", []) as host:
+        with hosted(declared, Environment(), [], tmp_path_factory.mktemp("llama") / "log", []) as host:
             yield host.server
 
 

@@ -16,8 +16,9 @@ from bench.spec.settings import as_json
 from bench.suites.throughput import power
 from dashboard import state, words
 from dashboard.charts import trend_chart
-from storage import history, runs
-from tests.helpers import NO_CONFIG, ended, started, store_run
+from storage import alerts, history, runs
+from storage.records import now
+from tests.helpers import NO_CONFIG, configured, ended, eventually, started, store_run
 from tests.mock_server import mock_server
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
@@ -98,12 +99,41 @@ def test_a_declared_server_is_chosen_in_the_form_and_its_sweep_is_drawn(home):
 def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):
     stored = [store_run(db, night, speed=100 if night < 7 else 70) for night in range(10)]
     store_run(db, 10, speed=20, then="disturb")
-    for name in ("overview", "trends"):
+    for name in ("overview", "trends", "alerts"):
         assert "Speed went from 100 to 70.0" in text(page(name))
-    (alert,) = history.open_alerts(db)
+    (alert,) = alerts.still_open(db)
     chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric(stored[0], "speed"))
     assert list(chart.layer[0].data["time"]) == [stored[7].started_at]
     assert list(chart.layer[-1].data["counts"]) == [True] * 10 + [False]
+
+
+def test_the_alerts_of_a_run_are_explained_and_decided_together(db):
+    for night in range(10):
+        slow = night > 5
+        store_run(db, night, speed=100 - 30 * slow, latency=10 + 5 * slow, marks={"commit": MARKUP * slow or "abc"})
+    assert "And 1 more from the same run" in text(page("overview"))
+    app = page("alerts", alert=alerts.still_open(db)[0].alert_id)
+    assert "<td>commit</td><td>abc</td><td>&lt;img" in html(app)
+    app.text_input[0].set_value(MARKUP)
+    app = press(app, "Accept as the new level")
+    assert [(each.state, each.note) for each in alerts.closed(db, 9)] == [("accepted", MARKUP)] * 2
+    assert MARKUP in text(app)
+    assert "No alert is open" in page("alerts").info[0].value
+    press(app, "Reopen")
+    assert [each.state for each in alerts.still_open(db)] == ["confirmed"] * 2
+
+
+def test_a_broken_config_and_a_failed_delivery_show_on_the_overview(home):
+    with started(home, configured(home, 'notify = ["env:NOT_SET"]')) as service:
+        state.bind(service)
+        store_run(service.db, speed=5)
+        service.notify(now())
+        home.config.write_text("timezon = 'UTC'")
+        eventually(lambda: service.config_error)
+        shown = text(page("overview"))
+        assert "Did you mean 'timezone'" in shown
+        assert "NOT_SET is not set" in shown
+        assert "NOT_SET is not set" in html(page("alerts"))
 
 
 def test_a_models_text_is_never_read_as_markup(db):

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bench.service import slots
-from bench.service.config import Benchmark, load_config
+from bench.service.benchmarks import Benchmark
+from bench.service.config import load_config
 from bench.service.gpus import Gpu
 from bench.service.requests import RunRequest
 from bench.service.service import Service

@@ -20,10 +20,14 @@ from bench.service.client import Client, access
 from bench.service.config import Config
 from bench.service.gpus import find_gpus, users_of
 from bench.service.home import Home
+from bench.service.preparing import describe
 from bench.service.requests import RunRequest, prepare
 from bench.service.slots import Slots
+from bench.service.targets import Target
 from bench.spec.common import STARTER_RETRIEVER
+from bench.spec.environments import Environment
 from bench.spec.errors import InputError, RunError
+from bench.spec.events import Fact, Resolved
 from bench.spec.registry import load_suite
 from bench.spec.servers import ServedSettings, Server
 from bench.spec.settings import declared
@@ -36,11 +40,11 @@ Check = tuple[str, Callable[[], str]]  # its subject, and what gives its finding
 def main(arguments: Namespace) -> int:
     home = Home.open(arguments.home)
     config = open_config(arguments, home)
-    slots = Slots(find_gpus(config.gpus), config.servers)
+    slots = Slots(find_gpus(config.gpus), config.servers, config.environments)
     checks: list[Check]
     if arguments.target or arguments.set:
-        request = request_from(arguments, arguments.target or "throughput", config)
-        checks = [(arguments.target or "throughput", partial(_benchmark, request, config, slots))]
+        names = [cell.name for cell in config.cells(arguments.target)] or [arguments.target or "throughput"]
+        checks = [(name, partial(_benchmark, request_from(arguments, name, config), config, slots)) for name in names]
     else:
         checks = list(_everything(home, config, slots))
     problems = 0
@@ -60,8 +64,13 @@ def _everything(home: Home, config: Config, slots: Slots) -> Iterator[Check]:
     )
     yield "data", partial(_data, home)
     yield "GPUs", partial(_gpus, config)
+    for target in config.notify:
+        yield f"notify {target.label}", partial(_target, target)
+    for name, environment in config.environments.items():
+        yield f"environment {name}", partial(_environment, environment)
     for name, server in config.servers.items():
-        yield f"server {name}", partial(_server, server)
+        users = (each.settings for each in config.declared.values() if each.settings.get("server") == name)
+        yield f"server {name}", partial(_server, server, slots.environment_of(next(users, {})))
     for name in config.declared or config.starters:
         yield f"benchmark {name}", partial(_benchmark, RunRequest(benchmark=name), config, slots)
 
@@ -82,12 +91,28 @@ def _gpus(config: Config) -> str:
     return ", ".join(named) or "no NVIDIA GPU"
 
 
+def _target(target: Target) -> str:
+    target.url()
+    return "its URL is valid; nothing was sent"
+
+
+def _environment(environment: Environment) -> str:
+    events = describe(environment, in_process=False)
+    facts = {event.name: event.value for event in events if isinstance(event, Fact)}
+    known = facts.get("packages", {}) | facts
+    shown = [f"{name} {known[name]}" for name in ("python", "torch", "transformers", "commit") if name in known]
+    notes = [f"runs on its branch {e.branch} raise no alerts" for e in events if isinstance(e, Resolved) and e.branch]
+    notes += ["prepare was not run"] * bool(environment.prepare)
+    return "; ".join([", ".join(shown) or "Inferwatch's own Python", *notes])
+
+
 def _benchmark(request: RunRequest, config: Config, slots: Slots) -> str:
     run, job = prepare(request, config, "cli")
     slots.gpus_wanted(run.settings)
     findings = [f"{len(rows)} {name}" for name, rows in job.inputs.items()]
+    environment = slots.environment_of(run.settings)
     if server := slots.server_of(run.settings):
-        return "; ".join([_server(server, load_suite(run.suite).parse(run.settings)), *findings])
+        return "; ".join([_server(server, environment, load_suite(run.suite).parse(run.settings)), *findings])
     for name, setting in declared(load_suite(run.suite, run.settings).settings).items():
         if setting.reach == "model" and name != "tokenizer":
             findings.append(_model(run.settings[name], run.settings["revision"] if name == "model" else ""))
@@ -101,15 +126,15 @@ def _model(name: str, revision: str) -> str:
     return f"{name} is " + ("here" if hub.weights_fingerprint(hub.locate(name, revision)) else "there to download")
 
 
-def _server(server: Server, settings: ServedSettings | None = None) -> str:
+def _server(server: Server, environment: Environment, settings: ServedSettings | None = None) -> str:
     """Without a run's settings, a server with several models is fine."""
     if server.api_key_env:
         api_key(server)
-    finding = _program(server) if server.launch else asyncio.run(_describe(server, settings))
+    finding = _program(server, environment) if server.launch else asyncio.run(_describe(server, settings))
     return finding + (f"; runs wait for its hours, {server.hours}" if not server.seconds_allowed(now()) else "")
 
 
-def _program(server: Server) -> str:
+def _program(server: Server, environment: Environment) -> str:
     try:
         words = shlex.split(server.launch, comments=True)
     except ValueError as error:
@@ -117,7 +142,8 @@ def _program(server: Server) -> str:
     program = next((word for word in words if not re.match(r"\w+=", word)), "")
     if not re.fullmatch(r"[\w./+-]+", program) or program in ("cd", ".", "exec", "export", "set"):
         return "it is launched for each run, by a command that was not checked"
-    if not (path := shutil.which(Path(server.folder) / program if "/" in program else program)):
+    search = environment.process_variables().get("PATH")
+    if not (path := shutil.which(Path(server.folder) / program if "/" in program else program, path=search)):
         raise RunError(f"its launch command runs {program}, which is not found. Install it, or give its full path.")
     return f"it is launched for each run with {path}, which was not started now"
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import bench
 from bench.cli.terminal import tell
 from bench.spec.errors import InputError, RunError
+from bench.spec.quantities import DEFAULT_MARGIN
 
 if TYPE_CHECKING:
     from bench.service.service import Service
@@ -26,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="inferwatch",
         description="Continuous benchmarking for LLM inference.",
-        epilog="Exit status: 0 success, 1 a failed run or check, 2 wrong input.",
+        epilog="Exit status: 0 success, 1 a failed run or check, 2 wrong input, 3 no verdict.",
         parents=[places],
     )
     parser.add_argument("--version", action="version", version=f"inferwatch {bench.__version__}")
@@ -34,6 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, *, settings: bool = True, json: bool = True) -> argparse.ArgumentParser:
         child = commands.add_parser(name, help=summary, description=summary, parents=[places])
+        child.set_defaults(module=name)
         if settings:
             child.add_argument(
                 "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting; a list is 1,2,4"
@@ -57,11 +59,21 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--branch", help="its branch, which has series of its own (default: main)")
     run.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="a label to keep with the run")
 
+    compare = command("compare", "run two variants of a benchmark in turns, or judge two stored runs")
+    compare.add_argument("target", metavar="BENCHMARK_OR_RUN", help="a suite or a benchmark; or the baseline's run id")
+    compare.add_argument("other", nargs="?", metavar="RUN", help="the candidate's run id")
+    _add_comparison_options(compare)
+
+    check = command("check", "the gate for CI: exit 1 if the candidate is worse")
+    check.add_argument("target", nargs="?", metavar="BENCHMARK", help="a suite or a benchmark")
+    check.add_argument("--run", metavar="ID", help="judge this stored run against main's history instead")
+    _add_comparison_options(check)
+
     doctor = command("doctor", "check the config, the servers and access to models, without a run", json=False)
     doctor.add_argument("target", nargs="?", metavar="SUITE_OR_BENCHMARK", help="check only this (default: everything)")
 
     sql = command("sql", "query the history, read-only", settings=False, json=False)
-    sql.add_argument("query", help="DuckDB SQL over the views runs, results, samples, details, checks and alerts")
+    sql.add_argument("query", help="DuckDB SQL over views such as runs, results, samples and alerts")
     sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
 
     generate = command("generate", "stream one answer; --set method=greedy, sample, speculative or lookahead")
@@ -76,6 +88,21 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(module="compare")
+    for arm in ("baseline", "candidate"):
+        parser.add_argument(
+            f"--{arm}",
+            action="append",
+            default=[],
+            metavar="VARIANT",
+            help="an environment, a server, an address, a benchmark or KEY=VALUE; may be repeated",
+        )
+    parser.add_argument("--margin", default=DEFAULT_MARGIN, help="what still counts as the same (default: %(default)s)")
+    parser.add_argument("--max-pairs", type=int, metavar="N", help="the most rounds (default: 80)")
+    parser.add_argument("--max-time", metavar="TIME", help="such as 30m; no round starts that would end later")
+
+
 def main(argv: Sequence[str] | None, serve: Serve) -> int:
     defaults = argparse.Namespace(home=None, config=None, serve=serve)
     arguments = build_parser().parse_args(argv, defaults)
@@ -85,7 +112,7 @@ def main(argv: Sequence[str] | None, serve: Serve) -> int:
     from storage.connection import StorageError
 
     try:
-        status: int = importlib.import_module(f"bench.cli.{arguments.command}").main(arguments)
+        status: int = importlib.import_module(f"bench.cli.{arguments.module}").main(arguments)
         sys.stdout.flush()
     except (InputError, RunError, StorageError) as error:
         tell(f"Error: {error}")

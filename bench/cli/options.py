@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -43,11 +43,16 @@ def settings_from(arguments: Namespace, cls: type[T], defaults: dict[str, Any] |
 def request_from(arguments: Namespace, target: str, config: Config) -> RunRequest:
     """The suite or benchmark, with what `--set` gave on top."""
     base, given = expand(target, config), pairs("--set", arguments.set)
-    suite = load_suite(str(base.suite))
-    settings = dict(base.settings)
-    if given.keys() & {"url", "server"}:  # either takes the place of the benchmark's own, whose key stays behind
-        settings = {name: value for name, value in settings.items() if name not in ("url", "server", "api_key_env")}
     with at("--set"):
-        settings |= anchored(suite.form_for(settings | given).settings, given, Path.cwd())
-        suite.parse(settings)
+        return with_settings(base, given)
+
+
+def with_settings(base: RunRequest, *layers: Mapping[str, str]) -> RunRequest:
+    """Each layer goes on top of those before it."""
+    suite, settings = load_suite(str(base.suite)), dict(base.settings)
+    for given in layers:
+        if given.keys() & {"url", "server"}:  # either takes the place of the one before, whose key stays behind
+            settings = {name: value for name, value in settings.items() if name not in ("url", "server", "api_key_env")}
+        settings |= anchored(suite.form_for({**settings, **given}).settings, given, Path.cwd())
+    suite.parse(settings)
     return replace(base, settings=settings)

@@ -1,25 +1,21 @@
 import json
-import signal
+import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from bench.cli import local
 from bench.cli.options import open_config, pairs, request_from
 from bench.cli.terminal import print_table, tell
-from bench.service.client import Client, ServiceGone, access, find_service
+from bench.service.client import Client, ServiceGone, find_service
 from bench.service.config import Config
-from bench.service.dispatcher import RETRY_SECONDS
 from bench.service.executor import execute
-from bench.service.gpus import find_gpus
 from bench.service.home import Home
 from bench.service.outcome import Outcome
-from bench.service.recording import record, report
-from bench.service.requests import prepare
-from bench.service.slots import Slots
+from bench.service.requests import RunRequest, prepare
 from bench.spec.display import interval, number, point_label
-from bench.spec.errors import RunError
+from bench.spec.errors import InputError, RunError
 from bench.spec.job import Job
 from storage.records import PENDING, Run
 
@@ -31,41 +27,39 @@ Report = dict[str, Any]
 def main(arguments: Namespace) -> int:
     home = Home.open(arguments.home)
     config = open_config(arguments, home)
-    labels = pairs("--label", arguments.label)
-    request = request_from(arguments, arguments.target, config)
-    request = replace(request, labels=labels, commit=arguments.commit, branch=arguments.branch)
-    cancel = threading.Event()
-    for interrupt in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(interrupt, lambda *_: cancel.set())
-    if client := find_service(home):
-        result = _follow(client, client.call("POST", "/runs", asdict(request))["run_id"], cancel)
-    else:
-        run, job = prepare(request, config, "cli")
-        result = _store(home, run, _execute_here(home, config, run, job, cancel))
+    marks = {"labels": pairs("--label", arguments.label), "commit": arguments.commit, "branch": arguments.branch}
+    cells = config.cells(arguments.target)
+    if cells and (axes := [axis for axis in cells[0].axes if axis in pairs("--set", arguments.set)]):
+        raise InputError(f"{axes[0]} is an axis of the matrix. Name one cell, such as {cells[0].name}.")
+    names = [cell.name for cell in cells] or [arguments.target]
+    requests = [replace(request_from(arguments, name, config), **marks) for name in names]
+    cancel, reports = local.interruption(), []
+    for request in requests:
+        if cells:
+            print(f"\n{request.benchmark}", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+        reports.append(result := _run(home, config, request, cancel))
+        if not arguments.json:
+            _print(result)
+        if result["status"] != "succeeded":
+            tell(f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else "."))
+        if result["status"] == "cancelled":
+            break
     if arguments.json:
-        print(json.dumps(result, indent=2))
-    else:
-        _print(result)
-    if result["status"] != "succeeded":
-        tell(f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else "."))
-        return 1
-    return 0 if all(check["passed"] for check in result["checks"]) else 1
+        print(json.dumps(reports if cells else reports[0], indent=2))
+    passed = (each["status"] == "succeeded" and all(c["passed"] for c in each["checks"]) for each in reports)
+    return 0 if all(passed) else 1
 
 
-def _without_repeats() -> Callable[[str], None]:
-    last = None
-
-    def say(message: str) -> None:
-        nonlocal last
-        if message != last:
-            tell(last := message)
-
-    return say
+def _run(home: Home, config: Config, request: RunRequest, cancel: threading.Event) -> Report:
+    if client := find_service(home):
+        return _follow(client, client.call("POST", "/runs", asdict(request))["run_id"], cancel)
+    run, job = prepare(request, config, "cli")
+    return local.store(home, config, run, _execute_here(home, config, run, job, cancel))
 
 
 def _follow(client: Client, run_id: str, cancel: threading.Event) -> Report:
     tell(f"Queued as {run_id}: {client.url}/runs?run={run_id}")
-    say = _without_repeats()
+    say = local.without_repeats()
     try:
         while (result := client.call("GET", f"/runs/{run_id}"))["status"] in PENDING:
             if result["progress"]:
@@ -80,42 +74,21 @@ def _follow(client: Client, run_id: str, cancel: threading.Event) -> Report:
 
 
 def _execute_here(home: Home, config: Config, run: Run, job: Job, cancel: threading.Event) -> Outcome:
-    slots, say = Slots(find_gpus(config.gpus), config.servers), _without_repeats()
+    say = local.without_repeats()
     try:
-        while isinstance(reservation := slots.reserve(job.settings), str):
-            say(reservation)
-            if cancel.wait(RETRY_SECONDS):
+        with local.reserved(config, [job], cancel) as reservations:
+            if not reservations:
                 return Outcome("cancelled")
+            return execute(
+                job,
+                reservations[0],
+                log=home.log(run.run_id),
+                cache_dir=home.cache,
+                cancel=cancel,
+                on_progress=lambda progress: say(progress.message),
+            )
     except RunError as error:
         return Outcome("failed", str(error))
-    try:
-        return execute(
-            job,
-            reservation,
-            log=home.log(run.run_id),
-            cache_dir=home.cache,
-            cancel=cancel,
-            on_progress=lambda progress: say(progress.message),
-        )
-    finally:
-        reservation.release()
-
-
-def _store(home: Home, run: Run, outcome: Outcome) -> Report:
-    """A service may have started, or stopped, while the run was under way."""
-    while True:
-        with access(home) as owner:
-            if not isinstance(owner, Client):
-                record(owner, run, outcome)
-                return report(owner, run.run_id)
-            body = {
-                "run": asdict(run) | {"queued_at": run.queued_at.isoformat()},
-                "outcome": outcome.to_json(),
-            }
-            try:
-                return owner.call("PUT", f"/runs/{run.run_id}", body)
-            except ServiceGone:
-                continue
 
 
 def _print(result: Report) -> None:

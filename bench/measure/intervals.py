@@ -4,7 +4,7 @@ Runs cannot count on SciPy, so the two distributions that we need are here; the 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -24,8 +24,8 @@ class Estimate(NamedTuple):
     high: float | None
     n: int
 
-    def result(self, metric: str, params: Params) -> Result:
-        return Result(metric, self.value, self.low, self.high, self.n, params)
+    def result(self, metric: str, params: Params, cases: Mapping[str, float] | None = None) -> Result:
+        return Result(metric, self.value, self.low, self.high, self.n, params, dict(cases or {}))
 
     def excludes(self, value: float) -> bool:
         return self.low is not None and self.high is not None and not self.low <= value <= self.high

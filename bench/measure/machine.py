@@ -6,11 +6,11 @@ import subprocess
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import bench
+from bench.measure.packages import installed
 from bench.spec.servers import Server
 
 _PACKAGES = ("torch", "transformers", "tokenizers", "numpy")
@@ -55,27 +55,25 @@ def gpu_names(names: Sequence[str]) -> str:
 
 
 def facts() -> dict[str, Any]:
-    found: dict[str, Any] = {
+    packages = installed()
+    main = {name: packages[name] for name in _PACKAGES if name in packages}
+    return {"python": platform.python_version(), **main, **_host_facts(), "packages": packages}
+
+
+def facts_beside(server: Server) -> dict[str, Any]:
+    """Our packages say nothing about a server, and this machine does only if the server was launched on it."""
+    return _host_facts() if server.launch else {"inferwatch": bench.__version__, "client": platform.node()}
+
+
+def _host_facts() -> dict[str, Any]:
+    return {
         "inferwatch": bench.__version__,
-        "python": platform.python_version(),
         "os": platform.platform(),
         "host": platform.node(),
         "cpu": cpu_name(),
         "cpu_count": os.cpu_count(),
         "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
-    }
-    for package in _PACKAGES:
-        try:
-            found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return found | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-
-
-def facts_beside(server: Server) -> dict[str, Any]:
-    """Our packages say nothing about a server, and this machine does only if the server was launched on it."""
-    ours = {name: value for name, value in facts().items() if name not in (*_PACKAGES, "python")}
-    return ours if server.launch else {"inferwatch": ours["inferwatch"], "client": ours["host"]}
+    } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
 def _others_cpu_seconds() -> float | None:

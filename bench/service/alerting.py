@@ -1,84 +1,200 @@
-"""Brings the alerts of a run's series up to date."""
+"""Brings a workload's alerts in line with what its whole history says now."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cache
+from itertools import count, groupby, pairwise
 
-from bench.analysis import Change, find_changes
-from bench.spec.display import number
+from bench.analysis.shifts import Shift
+from bench.analysis.timings import SAME_CHANGE
+from bench.service import explaining
+from bench.service.config import Config
+from bench.service.judging import Judged, judge, rule_for
+from bench.spec.display import change_words, number, point_label
 from bench.spec.registry import find_metric
 from bench.spec.series import digest, series_id
-from bench.spec.suite import Metric
-from storage import history
+from storage import alerts, history, runs
 from storage.database import Database
-from storage.records import OPEN, Alert, Check, Point, Result, Run, Series
+from storage.records import MAIN_BRANCH, Alert, AlertKind, AlertState, Params, Run
 
-MIN_TIMING_CHANGE = 0.03
-DRIFT_FACTOR = 10
-SAME_CHANGE = 5  # points by which a change's position may move as more arrive
+LOAD_RUNS = 3  # on each side of a change, for the load
+FINAL: tuple[AlertState, ...] = ("accepted", "noise")  # a person's word stands, whatever comes later
+
+RunOf = Callable[[str], Run]
 
 
-def update(db: Database, run: Run, results: Sequence[tuple[Series, Result]], checks: Sequence[Check]) -> None:
-    changed: list[Alert] = []
-    for series, _ in results:
-        metric = find_metric(run, series.metric)
+@dataclass(frozen=True)
+class _Found:
+    """An alert as the history shows it now, with no id yet."""
+
+    alert: Alert
+    plausible: tuple[datetime, datetime]  # between which it began
+    near: tuple[datetime, datetime]  # where a stored alert of the same change may have been put
+
+
+def update(db: Database, workload_id: str, config: Config) -> None:
+    latest = runs.last_of_workload(db, workload_id)
+    if not latest or latest.branch != MAIN_BRANCH:
+        return
+
+    @cache
+    def run_of(run_id: str) -> Run:
+        run = runs.find(db, run_id)
+        assert run is not None
+        return run
+
+    stored = alerts.of_workload(db, workload_id)
+    judged = list(_judged(db, latest, stored, config))
+    found = [*_changes(judged, run_of), *_failed_checks(db, workload_id, run_of)]
+    current, gone = _reconciled(stored, found)
+    alerts.save(db, [alert for alert in current if alert not in stored])
+    for alert in gone:
+        alerts.delete(db, alert.alert_id)
+    # A series that the benchmark no longer measures would get nothing from another run.
+    live = (each for each in judged if each.points and each.points[-1].started_at >= latest.started_at)  # type: ignore[operator]
+    alerts.set_doubt(db, workload_id, any(_is_in_doubt(each, current) for each in live))
+
+
+def _judged(db: Database, latest: Run, stored: Sequence[Alert], config: Config) -> Iterator[Judged]:
+    everything = history.series_of_workload(db, str(latest.workload_id))
+    metrics = [(series, find_metric(latest, series.metric)) for series in everything]
+    timings = max(1, sum(metric.judge == "timing" and metric.headline for _, metric in metrics))
+    for series, metric in metrics:
         if metric.judge and metric.better:
-            points = [point for point in history.points(db, series.series_id) if counts(point, metric)]
-            known = [alert for alert in history.alerts(db, series.series_id) if alert.kind == "regression"]
-            changed += (alert for alert in _regressions(series, metric, points, known) if alert not in known)
-    values = {series.series_id: result.value for series, result in results}
-    for check in checks:
-        key = series_id(str(run.workload_id), check.name, check.params)
-        raised = [alert for alert in history.alerts(db, key) if alert.kind == "check" and alert.state in OPEN]
-        if check.passed:
-            changed += (replace(alert, state="recovered") for alert in raised)
-        elif not raised:
-            alert_id, value = digest(["check", key, run.run_id]), values.get(key)
-            changed.append(
-                Alert(alert_id, key, check.name, "check", "confirmed", run.run_id, None, value, check.message)
-            )
-    history.save_alerts(db, changed)
+            rule = rule_for(latest.benchmark, metric, config, timings)
+            own = (alert for alert in stored if alert.series_id == series.series_id and alert.state in FINAL)
+            yield judge(db, series, metric, rule, [a.triaged_at for a in own if a.kind == "drift" and a.triaged_at])
 
 
-def counts(point: Point, metric: Metric) -> bool:
-    """A busy machine spoils a run's timings, but not its outputs."""
-    return not (point.disturbed and metric.judge == "timing")
+def _is_in_doubt(judged: Judged, current: Sequence[Alert]) -> bool:
+    """Not once someone has closed the series' last alert, and nothing new has come up since."""
+    closed = (a.triaged_at for a in current if a.series_id == judged.series.series_id and a.state in FINAL)
+    decided = max(filter(None, closed), default=None)
+    return any(s.wants_more and (not decided or judged.points[s.index].started_at > decided) for s in judged.shifts)
 
 
-def _regressions(series: Series, metric: Metric, points: list[Point], known: list[Alert]) -> Iterator[Alert]:
-    changes = find_changes([point.value for point in points])
-    position = {point.run_id: index for index, point in enumerate(points)}
-    unmatched = {position[alert.run_id]: alert for alert in known if alert.run_id in position}
-    for number_so_far, change in enumerate(changes, 1):
-        if not _is_regression(change, metric):
-            continue
-        run_id = points[change.index].run_id
-        nearest = min(unmatched, key=lambda index: abs(index - change.index), default=None)
-        if nearest is not None and abs(nearest - change.index) <= SAME_CHANGE:
-            alert_id = unmatched.pop(nearest).alert_id
-        else:
-            alert_id = digest(["regression", series.series_id, run_id, len(known)])
-        halfway = (change.before + change.after) / 2
-        recovered = any(_worsening(halfway, later.after, metric) < 0 for later in changes[number_so_far:])
-        yield Alert(
-            alert_id,
-            series.series_id,
-            metric.name,
-            "regression",
-            "recovered" if recovered else "suspected",
-            run_id,
-            change.before,
-            change.after,
-            f"{metric.label} went from {number(change.before)} to {number(change.after)} ({metric.unit}).",
+def _changes(judged: Sequence[Judged], run_of: RunOf) -> Iterator[_Found]:
+    """The surest first, so that a vaguer sign of the same change in another series joins its run."""
+    shown = [
+        (each, shift)
+        for each in judged
+        for shift in each.shifts
+        if shift.certainty == "confirmed" or (shift.certainty == "suspected" and shift.is_worse)
+        if not shift.is_recovery
+    ]
+    placed: set[str] = set()
+    for each, shift in sorted(shown, key=lambda pair: pair[1].latest - pair[1].earliest):
+        ids = [point.run_id for point in each.points]
+        run_id = _first_run(shift, ids, placed, run_of)
+        placed.add(run_id)
+        times = [point.started_at for point in each.points]
+        slack = SAME_CHANGE if each.metric.judge == "timing" else 0
+        near = (
+            times[max(0, shift.earliest - slack * (1 + shift.gradual))],
+            times[min(len(ids) - 1, shift.latest + slack)],
         )
-    yield from (replace(alert, state="dismissed") for alert in unmatched.values() if alert.state in OPEN)
+        alert = _alert(each, shift, run_of(run_id))
+        if shift.earliest:
+            sides = ids[max(0, shift.earliest - LOAD_RUNS) : shift.earliest], ids[shift.latest :][:LOAD_RUNS]
+            before, after = ([run_of(one) for one in side] for side in sides)
+            facts = explaining.differences(before[-1], after[0]) | explaining.load_differences(before, after)
+            alert = replace(alert, differences=facts)
+        yield _Found(alert, (times[shift.earliest], times[shift.latest]), near)
 
 
-def _worsening(before: float, after: float, metric: Metric) -> float:
-    return after - before if metric.better == "lower" else before - after
+def _first_run(shift: Shift, ids: Sequence[str], placed: set[str], run_of: RunOf) -> str:
+    """Among the plausible ones: that of another series' change, else the only one at which any fact changed."""
+    plausible = sorted(range(shift.earliest, shift.latest + 1), key=lambda index: abs(index - shift.index))
+    if shared := [ids[index] for index in plausible if ids[index] in placed]:
+        return shared[0]
+    if not shift.gradual and len(plausible) > 1:
+        pairs = pairwise(ids[max(0, shift.earliest - 1) : shift.latest + 1])
+        if len(changed := [new for old, new in pairs if explaining.differences(run_of(old), run_of(new))]) == 1:
+            return changed[0]
+    return ids[shift.index]
 
 
-def _is_regression(change: Change, metric: Metric) -> bool:
-    if metric.judge == "drift":
-        return change.after > max(metric.floor, DRIFT_FACTOR * change.before)
-    least = MIN_TIMING_CHANGE * abs(change.before) if metric.judge == "timing" else 0
-    return _worsening(change.before, change.after, metric) > least
+def _alert(judged: Judged, shift: Shift, run: Run) -> Alert:
+    metric, series = judged.metric, judged.series
+    before, after = metric.sign * shift.before + 0.0, metric.sign * shift.after + 0.0
+    low, high = metric.turned_interval(shift.low, shift.high)
+    kind: AlertKind = "improvement" if not shift.is_worse else "drift" if shift.gradual else "regression"
+    size = f"{after / before:,.0f} times" if metric.judge == "drift" and after > before > 0 else None
+    message = (
+        f"{metric.label}{_at(series.params)} {'slid' if shift.gradual else 'went'} from {number(before)} to "
+        f"{number(after)}{f' {metric.unit}' * (not metric.is_share)}: "
+        f"{size or change_words(before, after - before, low, high, metric.unit)}."
+    )
+    if metric.judge == "invariant" and not shift.index:
+        message = f"{metric.label}{_at(series.params)} is {number(after)}, and should be {number(before)}."
+    state: AlertState = (
+        "recovered" if shift.recovered else "confirmed" if shift.certainty == "confirmed" else "suspected"
+    )
+    assert run.started_at is not None
+    where = series.series_id, metric.name, run.run_id
+    return Alert("", kind, state, run.benchmark, run.started_at, message, *where, before, after, low, high)
+
+
+def _failed_checks(db: Database, workload_id: str, run_of: RunOf) -> Iterator[_Found]:
+    """One for each unbroken row of failures."""
+    by_series = defaultdict(list)
+    for run_id, started_at, check in history.checks(db, workload_id):
+        by_series[series_id(workload_id, check.name, check.params)].append((run_id, started_at, check))
+    for key, outcomes in by_series.items():
+        rows = [list(row) for _, row in groupby(outcomes, lambda outcome: outcome[2].passed)]
+        for place, row in enumerate(rows):
+            (run_id, started_at, check), ended_at = row[0], row[-1][1]
+            if check.passed:
+                continue
+            values = {point.run_id: point.value for point in history.points(db, key)}
+            run, passed = run_of(run_id), rows[place - 1][-1][0] if place else None
+            state: AlertState = "confirmed" if row is rows[-1] else "recovered"
+            message = f"Check failed{_at(check.params)}: {check.message}"
+            alert = Alert("", "check", state, run.benchmark, started_at, message, key, check.name, run_id)
+            alert = replace(alert, value_before=values.get(passed or ""), value_after=values.get(run_id))
+            facts = explaining.differences(run_of(passed), run) if passed else None
+            yield _Found(replace(alert, differences=facts), (started_at, ended_at), (started_at, ended_at))
+
+
+def _reconciled(stored: Sequence[Alert], found: Sequence[_Found]) -> tuple[list[Alert], list[Alert]]:
+    """The workload's alerts from now on, and the improvements that have turned out to be none.
+
+    A change keeps the id, the triage and the notice of the stored alert that is nearest to it.
+    """
+    pairs = [(old, i) for i, new in enumerate(found) for old in stored if _is_same(old, new)]
+    pairs.sort(key=lambda p: (p[0].state == "dismissed", abs(p[0].started_at - found[p[1]].alert.started_at)))
+    left, heirs = {alert.alert_id: alert for alert in stored}, dict[int, Alert]()
+    for old, i in pairs:
+        if i not in heirs and old.alert_id in left:
+            heirs[i] = left.pop(old.alert_id)
+    taken, current = {alert.alert_id for alert in stored}, []
+    for i, each in enumerate(found):
+        new = each.alert
+        if before := heirs.get(i):
+            stands = before.state in FINAL or (before.state == "acknowledged" and new.state != "recovered")
+            kept = {name: getattr(before, name) for name in ("alert_id", "note", "triaged_at", "notice_id")}
+            current.append(replace(new, **kept, state=before.state if stands else new.state))
+        else:
+            ids = (digest([_family(new), new.series_id, new.run_id, salt]) for salt in count())
+            current.append(replace(new, alert_id=next(each for each in ids if each not in taken)))
+    gone = [alert for alert in left.values() if alert.kind == "improvement"]
+    current += (a if a.state in FINAL else replace(a, state="dismissed") for a in left.values() if a not in gone)
+    return current, gone
+
+
+def _is_same(old: Alert, new: _Found) -> bool:
+    # What was closed as no change must not swallow a real one that follows it.
+    first, last = new.plausible if old.state in ("noise", "dismissed") else new.near
+    alike = (old.series_id, _family(old)) == (new.alert.series_id, _family(new.alert))
+    return alike and first <= old.started_at <= last
+
+
+def _family(alert: Alert) -> AlertKind:
+    """What begins as a step may turn out to be the start of a slide."""
+    return "regression" if alert.kind == "drift" else alert.kind
+
+
+def _at(params: Params) -> str:
+    return f" at {point_label(params)}" if params else ""

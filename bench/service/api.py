@@ -14,14 +14,16 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 import bench
+from bench.service.comparison.stored import compare_stored
 from bench.service.outcome import Outcome
 from bench.service.recording import record
 from bench.service.requests import RUN_ID, RunRequest
 from bench.service.service import Service
 from bench.spec.errors import InputError
-from storage import runs
+from bench.spec.quantities import DEFAULT_MARGIN
+from storage import alerts, runs
 from storage.connection import StorageError
-from storage.records import Run
+from storage.records import Alert, Run
 from storage.sandbox import QueryError
 
 MAX_BODY_BYTES = 1 << 20
@@ -31,12 +33,13 @@ MAX_BODY_BYTES = 1 << 20
 class Call:
     service: Service
     body: dict[str, Any]
-    run_id: str
+    id: str  # of the run or the alert in the path
     is_owner: bool  # it showed the token from the data directory
 
 
 def status(call: Call) -> dict[str, Any]:
-    return {"version": bench.__version__, "pending": [run.run_id for run in runs.pending(call.service.db)]}
+    pending = [run.run_id for run in runs.pending(call.service.db)]
+    return {"version": bench.__version__, "pending": pending, "config_error": call.service.config_error}
 
 
 def submit(call: Call) -> dict[str, Any]:
@@ -44,18 +47,18 @@ def submit(call: Call) -> dict[str, Any]:
 
 
 def read_run(call: Call) -> dict[str, Any]:
-    if not runs.find(call.service.db, call.run_id):
-        raise HTTPException(404, f"there is no run {call.run_id!r}.")
-    progress = call.service.progress(call.run_id)
-    return call.service.report(call.run_id) | {"progress": progress and asdict(progress)}
+    if not runs.find(call.service.db, call.id):
+        raise HTTPException(404, f"there is no run {call.id!r}.")
+    progress = call.service.progress(call.id)
+    return call.service.report(call.id) | {"progress": progress and asdict(progress)}
 
 
 def read_log(call: Call) -> dict[str, Any]:
-    return {"run_id": read_run(call)["run_id"], "log": call.service.log_tail(call.run_id)}
+    return {"run_id": read_run(call)["run_id"], "log": call.service.log_tail(call.id)}
 
 
 def cancel(call: Call) -> dict[str, Any]:
-    call.service.cancel(call.run_id)
+    call.service.cancel(call.id)
     return read_run(call)
 
 
@@ -65,14 +68,36 @@ def hand_over(call: Call) -> dict[str, Any]:
         raise HTTPException(403, "only a command on the service's machine can store a run.")
     try:
         fields = call.body["run"]
-        run = Run(**fields | {"run_id": call.run_id, "queued_at": datetime.fromisoformat(fields["queued_at"])})
+        run = Run(**fields | {"run_id": call.id, "queued_at": datetime.fromisoformat(fields["queued_at"])})
         outcome = Outcome.from_json(call.body["outcome"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"the run is malformed ({error!r}). Use the service's version of Inferwatch.") from None
     if not RUN_ID.fullmatch(run.run_id):
         raise InputError(f"{run.run_id!r} is no run id.")
-    record(call.service.db, run, outcome)
+    record(call.service.db, run, outcome, call.service.config)
     return call.service.report(run.run_id)
+
+
+def list_alerts(call: Call) -> dict[str, Any]:
+    return {"alerts": [_alert(alert) for alert in alerts.still_open(call.service.db)]}
+
+
+def triage(call: Call) -> dict[str, Any]:
+    if not alerts.find(call.service.db, call.id):
+        raise HTTPException(404, f"there is no alert {call.id!r}.")
+    if not call.body.keys() <= {"action", "note"} or "action" not in call.body:
+        raise InputError('send {"action": "acknowledge", "note": "…"}.')
+    call.service.triage([call.id], call.body["action"], call.body.get("note", ""))
+    return _alert(alerts.find(call.service.db, call.id))
+
+
+def _alert(alert: Alert | None) -> dict[str, Any]:
+    return {name: each.isoformat() if isinstance(each, datetime) else each for name, each in vars(alert).items()}
+
+
+def compare(call: Call) -> dict[str, Any]:
+    margin = call.body.get("margin", DEFAULT_MARGIN)
+    return compare_stored(call.service.db, call.body.get("runs"), margin, call.service.config).to_json()
 
 
 def sql(call: Call) -> dict[str, Any]:
@@ -91,7 +116,7 @@ def routes(service: Service) -> list[Route]:
             try:
                 is_owner = _is_owner(request, service.token)
                 body = await _body(request, None if is_owner else MAX_BODY_BYTES)
-                call = Call(service, body, request.path_params.get("run_id", ""), is_owner)
+                call = Call(service, body, request.path_params.get("id", ""), is_owner)
                 return JSONResponse(await run_in_threadpool(handler, call))
             except HTTPException as error:
                 return JSONResponse({"error": error.detail}, error.status_code)
@@ -105,10 +130,13 @@ def routes(service: Service) -> list[Route]:
     return [
         route("/status", "GET", status),
         route("/runs", "POST", submit),
-        route("/runs/{run_id}", "GET", read_run),
-        route("/runs/{run_id}", "PUT", hand_over),
-        route("/runs/{run_id}/log", "GET", read_log),
-        route("/runs/{run_id}/cancel", "POST", cancel),
+        route("/runs/{id}", "GET", read_run),
+        route("/runs/{id}", "PUT", hand_over),
+        route("/runs/{id}/log", "GET", read_log),
+        route("/runs/{id}/cancel", "POST", cancel),
+        route("/alerts", "GET", list_alerts),
+        route("/alerts/{id}", "POST", triage),
+        route("/compare", "POST", compare),
         route("/sql", "POST", sql),
         route("/{rest:path}", "GET POST PUT PATCH DELETE", not_found),  # or Streamlit answers with a page
     ]

@@ -1,38 +1,54 @@
 """Reads and checks inferwatch.toml."""
 
-import re
+import contextlib
+import os
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
 import tzlocal
 
 from bench.importers.tables import read_text
-from bench.service.cron import Cron
-from bench.service.reach import anchored
-from bench.spec.errors import InputError, at, suggestion, unknown
-from bench.spec.registry import load_suite
-from bench.spec.servers import Declaration, ServedSettings, Server, declared_at
-from bench.spec.settings import parse_settings
-from bench.spec.suite import Suite
-
-T = TypeVar("T")
+from bench.service.benchmarks import EVERY_METRIC, Benchmark, read_benchmarks
+from bench.service.targets import Target
+from bench.service.toml_tables import named, only, typed
+from bench.spec.environments import Environment, EnvironmentKeys, parse_variables
+from bench.spec.errors import InputError, at, suggestion
+from bench.spec.quantities import parse_duration, parse_percent
+from bench.spec.servers import Declaration, Server, declared_at
+from bench.spec.settings import declared, parse_settings
 
 STARTERS = Path(__file__).with_name("starters.toml")  # shortest first
-BENCHMARK_NAME = re.compile(r"\w[\w.-]{0,99}")
+MAX_RERUNS = 48
+_KEYS = (
+    "timezone",
+    "gpus",
+    "notify",
+    "dashboard_url",
+    "min_change",
+    "confirm",
+    "environments",
+    "servers",
+    "benchmarks",
+)
 
 _FIRST_CONFIG = """\
-# Inferwatch's configuration. Restart the service after a change.
+# Inferwatch's configuration. The service picks up a change within seconds.
 
 # The time zone of every schedule.
 timezone = "{zone}"
 
 # The GPUs that runs may use, by their index in nvidia-smi. Default: all.
 # gpus = [0, 1]
+
+# Where confirmed alerts and failed scheduled runs go: Apprise URLs, or variables that hold them.
+# notify = ["env:SLACK_URL"]
 
 # A benchmark is a suite with settings and, if you like, a cron schedule:
 #
@@ -50,6 +66,17 @@ timezone = "{zone}"
 # suite = "throughput"
 # settings = {{ server = "staging", concurrency = [1, 8, 32], max_ttft_ms = 500 }}
 
+# An environment is software that moves, under a name that keeps its trend:
+#
+# [environments.nightly]
+# python = "/opt/nightly/bin/python"
+# prepare = "git pull && pip install -e ."
+# checkout = "/opt/transformers"
+#
+# [benchmarks.my-stack]
+# suite = "throughput"
+# matrix = {{ environment = ["", "nightly"], dtype = ["float32", "bfloat16"] }}
+
 # The starter benchmarks below are built in. They run every night until this file declares any benchmark.
 # To keep one beside your own, remove the # in front of its lines.
 
@@ -58,60 +85,63 @@ timezone = "{zone}"
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    name: str
-    suite: str
-    settings: dict[str, Any]  # as written, with paths made absolute
-    schedule: Cron | None
-
-
-@dataclass(frozen=True)
 class Config:
     zone: ZoneInfo
     gpus: tuple[int, ...] | None = None
-    declared: dict[str, Benchmark] = field(default_factory=dict)
+    declared: dict[str, Benchmark] = field(default_factory=dict)  # a matrix as its cells
     starters: dict[str, Benchmark] = field(default_factory=dict)
     servers: dict[str, Server] = field(default_factory=dict)
+    environments: dict[str, Environment] = field(default_factory=dict)
+    notify: tuple[Target, ...] = ()
+    dashboard_url: str = ""
+    min_change: float | None = None  # None: the detector's own
+    gap: timedelta = timedelta(hours=1)  # between observations that count as independent
+    reruns_per_day: int = 8
+    path: Path | None = None  # of the file to follow
+    text: str = field(default="", repr=False)
 
     @property
     def benchmarks(self) -> dict[str, Benchmark]:
         """All that can be run by name."""
         return self.declared | {name: each for name, each in self.starters.items() if name not in self.declared}
 
+    def cells(self, matrix: str) -> list[Benchmark]:
+        return [each for each in self.declared.values() if matrix and each.matrix == matrix]
+
+    def min_change_of(self, benchmark: str, metric: str) -> float | None:
+        own = self.declared[benchmark].min_change if benchmark in self.declared else {}
+        return own.get(metric, own.get(EVERY_METRIC, self.min_change))
+
 
 def load_config(path: Path, *, must_exist: bool = True) -> Config:
     with at(str(path)):
+        text = read_text(path) if must_exist or path.exists() else ""
         try:
-            document = tomllib.loads(read_text(path)) if must_exist or path.exists() else {}
+            document = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'not valid TOML: {error}. Text needs quotes, as in suite = "throughput".') from None
-        _only(document, "timezone", "gpus", "servers", "benchmarks")
+        only(document, *_KEYS)
         zone = _zone(document["timezone"]) if "timezone" in document else local_zone()
         folder = path.resolve().parent
-        servers = _named(document, "servers", partial(_server, zone=zone, folder=folder))
+        servers = named(document, "servers", partial(_server, zone=zone, folder=folder))
         for name, server in servers.items():  # or a run that gives the address could escape one's limits
             if server.url and (first := declared_at(server.url, servers)) and first is not server:
                 raise InputError(f"[servers.{name}]: {first.name} has that url too. Declare each server once.")
-        declared = _named(document, "benchmarks", partial(_benchmark, zone=zone, folder=folder, servers=servers))
-        gpus = _gpus(document["gpus"]) if "gpus" in document else None
-    starter = partial(_benchmark, zone=zone, folder=STARTERS.parent, servers={})
-    return Config(zone, gpus, declared, _named(tomllib.loads(STARTERS.read_text()), "benchmarks", starter), servers)
-
-
-def checked_settings(suite: Suite[Any], values: Mapping[str, Any], servers: Mapping[str, Server]) -> Any:
-    """The suite's settings, within what their server allows. The address of a declared server stands for it."""
-    settings = suite.parse(values)
-    if not isinstance(settings, ServedSettings):
-        return settings
-    if settings.url and (server := declared_at(settings.url, servers)):
-        settings = replace(settings, url="", server=server.name)
-    if settings.server:
-        if not servers:
-            raise InputError(f"the config declares no servers. Add [servers.{settings.server}], or give url instead.")
-        if settings.server not in servers:
-            raise unknown("server", settings.server, servers)
-        settings.check_against(servers[settings.server])
-    return settings
+        environments = named(document, "environments", partial(_environment, folder=folder))
+        return Config(
+            zone,
+            _gpus(document["gpus"]) if "gpus" in document else None,
+            _benchmarks(document, zone, folder, servers, environments),
+            _benchmarks(tomllib.loads(STARTERS.read_text()), zone, STARTERS.parent, {}, {}),
+            servers,
+            environments,
+            _targets(document.get("notify", [])),
+            _dashboard_url(document["dashboard_url"]) if "dashboard_url" in document else "",
+            parse_percent("min_change", document["min_change"]) if "min_change" in document else None,
+            **_confirm(document.get("confirm", {})),
+            path=path.absolute() if path.is_file() else None,  # a pipe can be read only once
+            text=text,
+        )
 
 
 def write_first_config(path: Path) -> None:
@@ -126,16 +156,33 @@ def local_zone() -> ZoneInfo:
         return ZoneInfo("UTC")
 
 
-def _named(document: Mapping[str, Any], key: str, read: Callable[[str, dict[str, Any]], T]) -> dict[str, T]:
-    tables, found = _typed(document.get(key, {}), dict, key, f"tables such as [{key}.my-name]"), {}
-    for name, table in tables.items():
-        if not isinstance(table, dict):
-            raise InputError(f"{key}.{name} must be inside a named table, such as [{key}.my-name].")
-        with at(f"[{key}.{name}]"):
-            if not BENCHMARK_NAME.fullmatch(name):
-                raise InputError("a name has up to 100 letters, digits, dots, dashes and underscores.")
-            found[name] = read(name, table)
+def _benchmarks(
+    document: Mapping[str, Any],
+    zone: ZoneInfo,
+    folder: Path,
+    servers: Mapping[str, Server],
+    environments: Mapping[str, Environment],
+) -> dict[str, Benchmark]:
+    read = partial(read_benchmarks, zone=zone, folder=folder, servers=servers, environments=environments)
+    tables, found = named(document, "benchmarks", read), {}
+    for name, cells in tables.items():
+        for cell in cells:
+            if cell.matrix and (cell.name in tables or cell.name in found):
+                raise InputError(f"[benchmarks.{name}]: the name of its cell {cell.name} is taken. Rename one.")
+            found[cell.name] = cell
     return found
+
+
+def _environment(name: str, table: dict[str, Any], folder: Path) -> Environment:
+    only(table, *declared(EnvironmentKeys), "variables")
+    keys = asdict(parse_settings(EnvironmentKeys, {key: value for key, value in table.items() if key != "variables"}))
+    if keys["main_branch"] and not keys["checkout"]:
+        raise InputError("main_branch is a branch of the checkout. Add checkout, or leave it out.")
+    for key in ("python", "checkout"):
+        # A python without a slash is looked up on PATH. Links stay: through its link, a venv's Python finds the venv.
+        if keys[key] and (key == "checkout" or os.sep in keys[key]):
+            keys[key] = os.path.normpath(folder / os.path.expanduser(keys[key]))  # noqa: PTH111 - Path's raises for "~x"
+    return Environment(**keys, name=name, variables=parse_variables(table.get("variables", {})), folder=str(folder))
 
 
 def _server(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> Server:
@@ -149,38 +196,35 @@ def _server(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> S
     return Server(**asdict(keys), name=name, zone=zone.key, folder=str(folder))
 
 
-def _benchmark(
-    name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path, servers: Mapping[str, Server]
-) -> Benchmark:
-    _only(table, "suite", "schedule", "settings")
-    if "suite" not in table:
-        raise InputError('suite is missing. Add a line such as suite = "throughput".')
-    suite = load_suite(_typed(table["suite"], str, "suite", 'text, such as "throughput"'))
-    settings = _typed(table.get("settings", {}), dict, "settings", "a table, such as { cases = 8 }")
-    with at("settings"):
-        settings = anchored(suite.form_for(settings).settings, settings, folder)
-        checked_settings(suite, settings, servers)
-    if "schedule" not in table:
-        return Benchmark(name, suite.name, settings, None)
-    line = _typed(table["schedule"], str, "schedule", 'a cron line in quotes, such as "0 2 * * *"')
-    with at("schedule"):
-        return Benchmark(name, suite.name, settings, Cron.parse(line, zone))
+def _targets(value: object) -> tuple[Target, ...]:
+    with at("notify"):  # no message repeats the value, which is a secret
+        if not isinstance(value, list | str):
+            raise InputError('give a list, such as ["env:SLACK_URL"].')
+        targets = [Target.parse(text, n) for n, text in enumerate(value if isinstance(value, list) else [value], 1)]
+    return tuple({target.id: target for target in targets}.values())
 
 
-def _only(table: Mapping[str, Any], *keys: str) -> None:
-    for key in table:
-        if key not in keys:
-            raise unknown("key", key, keys)
+def _dashboard_url(value: object) -> str:
+    wanted = 'the address at which people open the dashboard, such as "http://localhost:8501"'
+    with contextlib.suppress(ValueError):
+        url = urlsplit(text := typed(value, str, "dashboard_url", wanted))
+        if url.scheme in ("http", "https") and url.hostname:
+            return str(text).rstrip("/")
+    raise InputError(f"dashboard_url must be {wanted}; got {value!r}.")
 
 
-def _typed(value: Any, kind: type, name: str, wanted: str) -> Any:
-    if not isinstance(value, kind):
-        raise InputError(f"{name} must be {wanted}; got {value!r}.")
-    return value
+def _confirm(value: object) -> dict[str, Any]:
+    table = typed(value, dict, "confirm", 'a table, such as { gap = "1h", runs_per_day = 8 }')
+    with at("confirm"):
+        only(table, "gap", "runs_per_day")
+        reruns = table.get("runs_per_day", Config.reruns_per_day)
+        if type(reruns) is not int or not 0 <= reruns <= MAX_RERUNS:
+            raise InputError(f"runs_per_day must be a whole number from 0 to {MAX_RERUNS}; got {reruns!r}.")
+        return {"gap": parse_duration("gap", table["gap"]) if "gap" in table else Config.gap, "reruns_per_day": reruns}
 
 
 def _zone(value: object) -> ZoneInfo:
-    name = _typed(value, str, "timezone", 'text, such as "Europe/Berlin"')
+    name = typed(value, str, "timezone", 'text, such as "Europe/Berlin"')
     if name not in (zones := available_timezones()):
         raise InputError(f'unknown timezone {name!r}. {suggestion(name, zones)}Use a name such as "Europe/Berlin".')
     return ZoneInfo(name)

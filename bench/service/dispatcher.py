@@ -5,7 +5,9 @@ import platform
 import threading
 from dataclasses import dataclass, field, replace
 
+from bench.service.config import Config
 from bench.service.executor import execute
+from bench.service.gpus import find_gpus
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.recording import record
@@ -16,7 +18,7 @@ from bench.spec.events import Progress
 from bench.spec.job import Job
 from storage import runs
 from storage.database import Database
-from storage.records import Run, now
+from storage.records import RERUNS, Run, now
 
 log = logging.getLogger("inferwatch")
 
@@ -31,19 +33,25 @@ class _Active:
 
 
 class Dispatcher:
-    def __init__(self, db: Database, home: Home, slots: Slots) -> None:
-        self._db, self._home, self._slots = db, home, slots
+    def __init__(self, db: Database, home: Home, config: Config) -> None:
+        self._db, self._home = db, home
         self._lock = threading.Lock()  # makes starting and cancelling a run exclude each other
         self._wake = threading.Event()
         self._stopping = False
         self._active: dict[str, _Active] = {}
         self._thread = threading.Thread(target=self._loop, name="dispatcher", daemon=True)
         self.progress: dict[str, Progress] = {}  # of running runs, and why queued ones wait
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        """For the runs that have not started yet."""
+        self._config, self._slots = config, Slots(find_gpus(config.gpus), config.servers, config.environments)
+        self.wake()
 
     def start(self) -> None:
         for run in runs.pending(self._db):
             if run.status == "running":
-                record(self._db, run, Outcome("lost", "The service was killed while this ran. Run it again."))
+                self._end(run, Outcome("lost", "The service was killed while this ran. Run it again."))
         self._thread.start()
 
     def stop(self) -> None:
@@ -123,6 +131,7 @@ class Dispatcher:
                 cache_dir=self._home.cache,
                 cancel=active.stop,
                 on_progress=lambda progress: self.progress.__setitem__(run.run_id, progress),
+                prepare=run.trigger not in RERUNS,  # those are to measure what the run before them did
             )
             if outcome.status == "cancelled" and not active.cancelled:
                 runs.save(self._db, run)
@@ -140,6 +149,6 @@ class Dispatcher:
             self.wake()
 
     def _end(self, run: Run, outcome: Outcome) -> None:
-        record(self._db, run, outcome)
+        record(self._db, run, outcome, self._config)
         self.progress.pop(run.run_id, None)
         log.info("%s (%s): %s", run.benchmark, run.run_id, outcome.error or outcome.status)

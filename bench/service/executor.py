@@ -19,7 +19,10 @@ import bench
 from bench.service.gpus import Gpu, visible
 from bench.service.launcher import hosted
 from bench.service.outcome import Outcome
+from bench.service.preparing import describe, run_prepare
 from bench.service.slots import Reservation
+from bench.spec.environments import Environment
+from bench.spec.errors import RunError
 from bench.spec.events import End, Event, Fact, Progress, Resolved, decode
 from bench.spec.job import Job
 from bench.spec.series import digest
@@ -39,21 +42,50 @@ def execute(
     cache_dir: Path,
     cancel: threading.Event,
     on_progress: Callable[[Progress], None],
+    prepare: bool = True,
 ) -> Outcome:
     """The run sees only its GPUs. When this returns, no process of the run is left, nor a server that it launched."""
-    started_at, gpus = now(), reservation.gpus
-    seconds, overdue = _time_limit(job, reservation.server)
-    deadline = time.monotonic() + seconds
+    started_at, gpus, environment = now(), reservation.gpus, reservation.environment
     events: list[Event] = [Resolved(identity={name: digest(rows) for name, rows in job.inputs.items()})]
     events += [Fact("driver", gpus[0].driver), Fact("gpu_indices", [gpu.index for gpu in gpus])] if gpus else []
+    described: list[Event] = []
+    try:
+        if prepare and environment.prepare:
+            on_progress(Progress(f"Preparing the environment {environment.name}"))
+            run_prepare(environment, gpus, log, cancel)
+        if cancel.is_set():
+            ending = Outcome("cancelled")
+        else:
+            described = describe(environment, in_process=not reservation.server)
+            ending = _measure(job, reservation, events, log, cache_dir, cancel, on_progress)
+    except RunError as error:
+        ending = Outcome("failed", str(error))
+    # The environment's facts go last, and so win: beside a server, the child only sees the client's variables.
+    return replace(ending, started_at=started_at, finished_at=now(), worker=platform.node(), events=events + described)
+
+
+def _measure(
+    job: Job,
+    reservation: Reservation,
+    events: list[Event],
+    log: Path,
+    cache_dir: Path,
+    cancel: threading.Event,
+    on_progress: Callable[[Progress], None],
+) -> Outcome:
+    """Adds to `events` what the run reports."""
+    gpus, server, environment = reservation.gpus, reservation.server, reservation.environment
+    seconds, overdue = _time_limit(job, server)
+    deadline = time.monotonic() + seconds
     ending: Outcome | None = None
     with contextlib.ExitStack() as resources:
-        host = resources.enter_context(hosted(reservation.server, gpus, log, events)) if reservation.server else None
+        host = resources.enter_context(hosted(server, environment, gpus, log, events)) if server else None
         if host:
-            job = replace(job, server=asdict(host.server))
+            # The environment is the server's. The client stays the same, so that it is never what changed.
+            job, environment = replace(job, server=asdict(host.server)), Environment()
         elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
             job = replace(job, settings=job.settings | {"device": "cuda"})
-        process, pipe = resources.enter_context(_child(job, gpus, log, cache_dir))
+        process, pipe = resources.enter_context(_child(job, environment, gpus, log, cache_dir))
         for event in _events(process, pipe):
             if isinstance(event, End):
                 ending = Outcome("failed", event.error) if event.error else Outcome("succeeded")
@@ -71,8 +103,7 @@ def execute(
                 ending = Outcome("failed", death)
             if ending:
                 break
-    ending = ending or Outcome("failed", _explain_exit(process.returncode))
-    return replace(ending, started_at=started_at, finished_at=now(), worker=platform.node(), events=events)
+    return ending or Outcome("failed", _explain_exit(process.returncode))
 
 
 def _time_limit(job: Job, server: Server | None) -> tuple[float, str]:
@@ -88,9 +119,9 @@ def _time_limit(job: Job, server: Server | None) -> tuple[float, str]:
 
 @contextlib.contextmanager
 def _child(
-    job: Job, gpus: Sequence[Gpu], log: Path, cache_dir: Path
+    job: Job, environment: Environment, gpus: Sequence[Gpu], log: Path, cache_dir: Path
 ) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
-    environment = os.environ | {
+    variables = environment.process_variables() | {
         "CUDA_VISIBLE_DEVICES": visible(gpus),
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -105,13 +136,13 @@ def _child(
     ):
         with os.fdopen(write_fd, "wb"), log.open("ab") as log_file:
             process = subprocess.Popen(
-                [sys.executable, "-P", BOOTSTRAP, str(write_fd), cache_dir],
+                [environment.python or sys.executable, "-P", BOOTSTRAP, str(write_fd), cache_dir],
                 stdin=subprocess.PIPE,
                 stdout=log_file,
                 stderr=subprocess.STDOUT,
                 pass_fds=[write_fd],
                 cwd=folder,
-                env=environment,
+                env=variables,
                 start_new_session=True,
             )
         assert process.stdin is not None

@@ -1,7 +1,7 @@
-"""Keeps a launched server alive for exactly as long as its standard input is open: `python -m` this.
+"""Keeps a shell command alive for no longer than its standard input is open: `python -m` this.
 
-It is a process of its own, so that it still stops the server when the service is killed. Its first line of input
-is its order, as JSON. Its output is the server's, without secrets.
+It is a process of its own, so that it still stops a server or a build when the service is killed. Its first line of
+input is its order, as JSON. Its output is the command's, without secrets.
 """
 
 import contextlib
@@ -12,29 +12,73 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from bench.spec.servers import redacted
+from bench.spec.secrets import redacted
 
 STOP_SECONDS = 60.0  # for the stop command
 EXIT_SECONDS = 20.0  # between asking and killing
-PREFIX = "server | "
+LAST_LINES = 4
 STOP_FAILED = 3
+COMMAND_FAILED = 4
 PR_SET_CHILD_SUBREAPER = 36
+
+
+@dataclass(frozen=True)
+class Order:
+    command: str
+    stop: str  # a command that stops it, if any
+    prefix: str  # of its lines in the log
+    secrets: list[str]
+    variables: dict[str, str]
+
+
+@contextlib.contextmanager
+def kept(order: Order, folder: str, log: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a keeper. On leaving, it has ended, and so has everything that the command started."""
+    with log.open("ab") as log_file:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=log_file,
+            stderr=subprocess.STDOUT,
+            cwd=folder,
+            start_new_session=True,
+        )
+    assert process.stdin is not None
+    try:
+        process.stdin.write(json.dumps(asdict(order)).encode() + b"\n")
+        process.stdin.flush()
+        yield process
+    finally:
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
+        process.wait()
+
+
+def last_lines(log: Path, prefix: str) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 4096))
+        lines = file.read().decode(errors="replace").splitlines()
+    return "\n".join([line.removeprefix(prefix) for line in lines if line.startswith(prefix)][-LAST_LINES:])
 
 
 class Command:
     """A shell command whose output goes to the log."""
 
-    def __init__(self, text: str, secrets: list[str]) -> None:
+    def __init__(self, text: str, order: Order) -> None:
         self.process = subprocess.Popen(
             text,
             shell=True,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            env=order.variables,
             process_group=0,
         )
-        self.copier = threading.Thread(target=self._copy, args=(secrets,), daemon=True)
+        self.copier = threading.Thread(target=self._copy, args=(order,), daemon=True)
         self.copier.start()
 
     def wait(self, seconds: float) -> int | None:
@@ -42,10 +86,10 @@ class Command:
             self.process.wait(seconds)
         return self.process.returncode
 
-    def _copy(self, secrets: list[str]) -> None:
+    def _copy(self, order: Order) -> None:
         assert self.process.stdout is not None
         for line in self.process.stdout:
-            _log(redacted(line.decode(errors="replace").rstrip(), secrets))
+            _log(order, line.decode(errors="replace").rstrip())
 
 
 def _end_descendants(group: int) -> bool:
@@ -63,13 +107,13 @@ def _end_descendants(group: int) -> bool:
     return not alive
 
 
-def _log(line: str) -> None:
+def _log(order: Order, line: str) -> None:
     with contextlib.suppress(OSError):  # a full disk must not keep us from stopping the server
-        os.write(1, f"{PREFIX}{line}\n".encode())
+        os.write(1, f"{order.prefix}{redacted(line, order.secrets)}\n".encode())
 
 
 def main() -> int:
-    order = json.loads(sys.stdin.buffer.readline())
+    order = Order(**json.loads(sys.stdin.buffer.readline()))
     released = threading.Event()
 
     def wait_for_the_parent() -> None:
@@ -81,19 +125,21 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: released.set())
     if sys.platform == "linux":  # orphans become our children, and not init's
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    server = Command(order["launch"], order["secrets"])
+    started = Command(order.command, order)
     while not released.wait(0.05):
-        # With a stop command, the launch may only have started a container, and returned.
-        if (status := server.process.poll()) is not None and (status or not order["stop"]):
+        # With a stop command, the first may only have started a container, and returned.
+        if (status := started.process.poll()) is not None and (status or not order.stop):
             break
-    stops = [Command(order["stop"], order["secrets"])] if order["stop"] else []
+    stops = [Command(order.stop, order)] if order.stop else []
     stopped = all(stop.wait(STOP_SECONDS) == 0 for stop in stops)
-    stopped &= _end_descendants(server.process.pid)
-    for command in (server, *stops):
+    stopped &= _end_descendants(started.process.pid)
+    for command in (started, *stops):
         command.copier.join(1)
     if not released.is_set():
-        _log(f"(The launch command exited with status {server.process.returncode}.)")
-    return 0 if stopped else STOP_FAILED
+        _log(order, f"(The command exited with status {started.process.returncode}.)")
+    if not stopped:
+        return STOP_FAILED
+    return COMMAND_FAILED if started.process.returncode and not released.is_set() else 0
 
 
 if __name__ == "__main__":

@@ -4,20 +4,21 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from bench.service import alerting
+from bench.service.config import Config
 from bench.service.outcome import Outcome
 from bench.spec.errors import InputError
 from bench.spec.events import Caution, Fact, Resolved
 from bench.spec.registry import find_metric, load_suite
-from bench.spec.series import differences, digest, series_id, workload_identity
+from bench.spec.series import differences, digest, main_workload, series_id, workload_identity
 from bench.spec.suite import Suite
 from storage import history, runs
 from storage.database import Database
-from storage.records import MAIN_BRANCH, PENDING, Check, Detail, Result, Run, Sample, Series
+from storage.records import MAIN_BRANCH, PENDING, SCHEDULED, Check, Detail, Result, Run, Sample, Series
 
 
-def record(db: Database, run: Run, outcome: Outcome) -> None:
+def record(db: Database, run: Run, outcome: Outcome, config: Config) -> None:
     """Recording a run a second time does nothing. One that did not succeed keeps its raw records, but no results."""
-    run = _completed(run, outcome)
+    run = completed(run, outcome)
     samples, details = outcome.reported(Sample), outcome.reported(Detail)
     with db.transaction():
         if (stored := runs.find(db, run.run_id)) and stored.status not in PENDING:
@@ -32,8 +33,8 @@ def record(db: Database, run: Run, outcome: Outcome) -> None:
         keyed = [(_series(run, result), result) for result in results]
         runs.finish(db, run, samples, details, checks)
         history.add_results(db, run.run_id, keyed)
-        if run.branch == MAIN_BRANCH:
-            alerting.update(db, run, keyed, checks)
+        if run.trigger != "comparison":
+            alerting.update(db, str(run.workload_id), config)
 
 
 def report(db: Database, run_id: str) -> dict[str, Any]:
@@ -48,14 +49,22 @@ def report(db: Database, run_id: str) -> dict[str, Any]:
         "error": run.error,
         "warnings": run.warnings,
         "checks": [asdict(check) for check in runs.checks(db, run_id)],
-        "results": [asdict(result) | {"unit": series.unit} for series, result in history.results(db, run_id)],
+        "results": [
+            {name: value for name, value in vars(result).items() if name != "cases"} | {"unit": series.unit}
+            for series, result in history.results(db, run_id)
+        ],
     }
 
 
-def _completed(run: Run, outcome: Outcome) -> Run:
+def completed(run: Run, outcome: Outcome) -> Run:
+    """The run with what its outcome tells of it."""
     for resolved in outcome.reported(Resolved):
         run = replace(run, settings=run.settings | resolved.settings, hardware=resolved.hardware or run.hardware)
     cautions = outcome.reported(Caution)
+    if run.branch == MAIN_BRANCH and (branches := [each.branch for each in outcome.reported(Resolved) if each.branch]):
+        run = replace(run, branch=branches[0])
+        note = f"The checkout is on the branch {run.branch}, whose runs raise no alerts. To track it, set main_branch."
+        cautions += [Caution(note)] * (run.trigger in SCHEDULED)
     facts = {fact.name: fact.value for fact in outcome.reported(Fact)}
     return replace(
         run,
@@ -64,6 +73,7 @@ def _completed(run: Run, outcome: Outcome) -> Run:
         started_at=outcome.started_at or run.started_at,
         finished_at=outcome.finished_at,
         worker=outcome.worker or run.worker,
+        commit=run.commit or facts.get("commit"),
         facts=facts | ({"commit": run.commit} if run.commit else {}),
         warnings=[caution.message for caution in cautions],
         disturbed=any(caution.disturbed for caution in cautions),
@@ -85,7 +95,7 @@ def _identified(db: Database, suite: Suite[Any], run: Run, outcome: Outcome) -> 
 def _against_baseline(db: Database, suite: Suite[Any], run: Run, details: list[Detail]) -> list[Result]:
     if not suite.against_baseline:
         return []
-    first = runs.first_of_workload(db, digest(run.identity | {"branch": MAIN_BRANCH}))
+    first = runs.first_of_workload(db, main_workload(run.identity))
     return list(suite.against_baseline(details, runs.details(db, first.run_id) if first else []))
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from bench.importers.inputs import read_prompts
-from bench.service.config import BENCHMARK_NAME, Config, checked_settings
+from bench.service.benchmarks import checked_settings
+from bench.service.config import Config
 from bench.service.reach import require_declared
+from bench.service.toml_tables import NAME
 from bench.spec.errors import InputError, unknown
 from bench.spec.job import Job
 from bench.spec.registry import load_suite, suite_names, suite_source
@@ -51,9 +53,17 @@ def expand(target: str, config: Config) -> RunRequest:
     """The request for a benchmark of the config, or for a suite with its defaults."""
     if benchmark := config.benchmarks.get(target):
         return RunRequest(benchmark.suite, benchmark.name, benchmark.settings)
+    if cells := config.cells(target):
+        raise InputError(f"{target} is a matrix. Name one of its cells: {', '.join(cell.name for cell in cells)}.")
     if target in suite_names():
         return RunRequest(target)
     raise unknown("suite or benchmark", target, [*suite_names(), *config.benchmarks])
+
+
+def again(run: Run) -> RunRequest:
+    """The request for the same work. A checkout says for itself which commit it is at by then."""
+    commit = None if "checkout_branch" in run.facts else run.commit
+    return RunRequest(run.suite, run.benchmark, run.settings, run.labels, commit)
 
 
 def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run, Job]:
@@ -63,9 +73,9 @@ def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run,
     base = RunRequest(request.suite) if request.suite else expand(str(request.benchmark), config)
     suite = load_suite(str(base.suite))
     name = request.benchmark or suite.name
-    if not BENCHMARK_NAME.fullmatch(name):
+    if not NAME.fullmatch(name):
         raise InputError(f"{name!r} is no benchmark name. Use letters, digits, dots, dashes and underscores.")
-    parsed = checked_settings(suite, base.settings | request.settings, config.servers)
+    parsed = checked_settings(suite, base.settings | request.settings, config.servers, config.environments)
     settings = as_json(parsed)
     if trigger in ("dashboard", "api"):
         require_declared(type(parsed), settings, (each.settings for each in config.benchmarks.values()))

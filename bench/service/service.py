@@ -1,28 +1,34 @@
 """The one object that pages, routes and commands call while the service runs."""
 
 import secrets
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from filelock import Timeout
 
-from bench.service.config import Benchmark, Config
+from bench.service import notices, rechecks, staleness
+from bench.service.benchmarks import Benchmark
+from bench.service.config import Config
 from bench.service.dispatcher import Dispatcher
-from bench.service.gpus import find_gpus
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.recording import record, report
-from bench.service.requests import RunRequest, new_run, prepare
+from bench.service.reloading import LiveConfig
+from bench.service.requests import RunRequest, again, new_run, prepare
 from bench.service.scheduler import Scheduler
-from bench.service.slots import Slots
+from bench.service.triage import triage
 from bench.spec.errors import InputError
 from bench.spec.events import Progress
 from storage import runs
 from storage.database import Database
-from storage.records import Trigger
+from storage.records import Trigger, now
 from storage.sandbox import MAX_ROWS, Answer, run_query
 
+RELOAD_SECONDS = 2.0
+WATCH_SECONDS = 10.0
 LOG_TAIL_BYTES = 64 << 10
 
 
@@ -30,9 +36,11 @@ class Service:
     """Owns the data directory from its creation to `close`, and works from `start`."""
 
     def __init__(self, home: Home, config: Config, *, starters: bool = True) -> None:
-        self.home, self.config = home, config
+        self.home = home
+        self.url = ""  # of its pages, once they are served
         self.token = secrets.token_urlsafe(32)
-        self._starters = list(config.starters.values()) if starters and not config.declared else []
+        self._with_starters = starters
+        self._live = LiveConfig(config, self._reconfigure)
         with ExitStack() as resources:
             try:
                 resources.enter_context(home.service_lock().acquire(blocking=False))
@@ -43,29 +51,54 @@ class Service:
             resources.enter_context(home.database_lock())
             self.db = Database(home.path)
             resources.callback(self.db.close)
-            self._dispatcher = Dispatcher(self.db, home, Slots(find_gpus(config.gpus), config.servers))
-            self.scheduler = Scheduler(self.db, [*config.declared.values(), *self._starters], self._submit_scheduled)
-            for stop in (self._dispatcher.stop, self.scheduler.stop, home.withdraw):
+            self._dispatcher = Dispatcher(self.db, home, config)
+            self.scheduler = Scheduler(self.db, self._benchmarks(), self._queue_scheduled)
+            for stop in (self._dispatcher.stop, self.scheduler.stop, self._live.close, home.withdraw):
                 resources.callback(stop)
             self._resources = resources.pop_all()
 
+    @property
+    def config(self) -> Config:
+        return self._live.config
+
+    @property
+    def config_error(self) -> str | None:
+        """Why the config file is not the config in use."""
+        return self._live.error
+
     def start(self) -> None:
         self._dispatcher.start()
-        for starter in self._starters:
+        for starter in [] if self.config.declared else self._benchmarks():
             if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
-                self.submit(RunRequest(benchmark=starter.name), "starter")
+                self._queue(RunRequest(benchmark=starter.name), "starter")
+        self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
+        self.scheduler.every(WATCH_SECONDS, lambda: self.watch(now()))
+        self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
         self.scheduler.start()
 
     def close(self) -> None:
         self._resources.close()
 
     def submit(self, request: RunRequest, trigger: Trigger) -> str:
-        run, job = prepare(request, self.config, trigger)
-        if not job.settings["keep_text"]:  # the queue is in the database, so the file is read again at the start
-            job = replace(job, inputs={})
-        runs.enqueue(self.db, run, job.to_json())
-        self._dispatcher.wake()
-        return run.run_id
+        self._live.refresh()  # the caller may just have declared what it asks for
+        return self._queue(request, trigger)
+
+    def watch(self, moment: datetime) -> None:
+        """Does what the passing of time calls for, apart from the schedules' own slots."""
+        staleness.update(self.db, {each.name: cron for each, cron in self.scheduler.schedules}, moment)
+        for run, trigger in rechecks.due(self.db, self.config, moment):
+            self._queue_unattended(again(run), trigger)
+
+    def notify(self, moment: datetime) -> None:
+        config = self.config
+        notices.queue_news(self.db, config.notify, moment)
+        notices.deliver(self.db, config.notify, config.dashboard_url or self.url, moment)
+
+    def send_again(self) -> None:
+        notices.send_again(self.db, self.config.notify, now())
+
+    def triage(self, alert_ids: Sequence[str], action: object, note: object = "") -> None:
+        triage(self.db, alert_ids, action, note, self.config)
 
     def cancel(self, run_id: str) -> None:
         self._dispatcher.cancel(run_id)
@@ -86,10 +119,27 @@ class Service:
     def sql(self, query: str, max_rows: int = MAX_ROWS) -> Answer:
         return run_query(self.db.snapshot(), query, max_rows)
 
-    def _submit_scheduled(self, benchmark: Benchmark) -> None:
-        request = RunRequest(benchmark=benchmark.name)
+    def _benchmarks(self) -> list[Benchmark]:
+        return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())
+
+    def _reconfigure(self, config: Config) -> None:
+        self._dispatcher.configure(config)
+        self.scheduler.reschedule(self._benchmarks())
+
+    def _queue(self, request: RunRequest, trigger: Trigger) -> str:
+        run, job = prepare(request, self.config, trigger)
+        if not job.settings["keep_text"]:  # the queue is in the database, so the file is read again at the start
+            job = replace(job, inputs={})
+        runs.enqueue(self.db, run, job.to_json())
+        self._dispatcher.wake()
+        return run.run_id
+
+    def _queue_scheduled(self, benchmark: Benchmark) -> None:
+        self._queue_unattended(RunRequest(benchmark.suite, benchmark.name, benchmark.settings), "schedule")
+
+    def _queue_unattended(self, request: RunRequest, trigger: Trigger) -> None:
         try:
-            self.submit(request, "schedule")
+            self._queue(request, trigger)
         except InputError as error:  # its file has gone, say: the night must not pass in silence
-            run = new_run(benchmark.name, benchmark.suite, "schedule", benchmark.settings, request)
-            record(self.db, run, Outcome("failed", str(error)))
+            run = new_run(str(request.benchmark), str(request.suite), trigger, request.settings, request)
+            record(self.db, run, Outcome("failed", str(error)), self.config)

@@ -1,4 +1,4 @@
-"""A slot for each GPU, for each server and for the CPU. They are lock files, so they hold across data directories."""
+"""Slots for GPUs, servers, prepared environments and the CPU. As lock files, they hold across data directories."""
 
 import contextlib
 import tempfile
@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from bench.service.gpus import Gpu, users_of
+from bench.spec.environments import Environment
 from bench.spec.errors import RunError
 from bench.spec.series import digest
 from bench.spec.servers import Server, declared_at
@@ -23,6 +24,7 @@ class Reservation:
     locks: Sequence[FileLock]
     gpus: Sequence[Gpu] = ()
     server: Server | None = None
+    environment: Environment = field(default_factory=Environment)
 
     def release(self) -> None:
         for lock in self.locks:
@@ -33,6 +35,14 @@ class Reservation:
 class Slots:
     gpus: Sequence[Gpu]
     servers: Mapping[str, Server] = field(default_factory=dict)
+    environments: Mapping[str, Environment] = field(default_factory=dict)
+
+    def environment_of(self, settings: Mapping[str, Any]) -> Environment:
+        if not (name := settings.get("environment")):
+            return Environment()
+        if name not in self.environments:
+            raise RunError(f"The config no longer declares the environment {name}. Declare it, and run this again.")
+        return self.environments[name]
 
     def server_of(self, settings: Mapping[str, Any]) -> Server | None:
         """As the config declares it now, so that its limits also bind runs that were queued before them."""
@@ -64,28 +74,43 @@ class Slots:
         """Runs in one line start in their order. One that waits for a server holds up no run that does not need it."""
         if server := self.server_of(settings):
             return f"server {server.name}"
-        return "gpu" if self.gpus_wanted(settings) else "cpu"
+        environment = self.environment_of(settings)
+        return ("gpu" if self.gpus_wanted(settings) else "cpu") + f" {environment.name}" * bool(environment.prepare)
 
     def reserve(self, settings: Mapping[str, Any]) -> Reservation | str:
         """All that the run needs, or why it has to wait."""
-        wanted, server = self.gpus_wanted(settings), self.server_of(settings)
-        if not server:
-            return self._devices(wanted)
-        if server.seconds_allowed(now()) < MIN_SECONDS_ALLOWED:
-            return f"Waiting for the hours of {server.name}: {server.hours} {server.zone}"
-        if not (lock := _try_lock(f"server-{digest(server.launch or server.address)}")):
-            return f"Waiting for {server.name}: another run has it"
-        # A server on this machine shares the CPU with the runs on it.
-        devices = self._devices(wanted) if server.is_local else Reservation([])
-        if isinstance(devices, str):
-            lock.release()
-            return devices
-        return Reservation([lock, *devices.locks], devices.gpus, server)
+        reserved = self.reserve_together([settings])
+        return reserved if isinstance(reserved, str) else reserved[0]
 
-    def _devices(self, wanted: int) -> Reservation | str:
+    def reserve_together(self, variants: Sequence[Mapping[str, Any]]) -> list[Reservation] | str:
+        """For runs that take turns on the same devices. They share their locks, so releasing one releases all."""
+        needs = [(self.gpus_wanted(each), self.server_of(each), self.environment_of(each)) for each in variants]
+        slots: dict[str, str] = {}  # what each is called in words
+        for wanted, server, environment in needs:
+            if server:
+                if server.seconds_allowed(now()) < MIN_SECONDS_ALLOWED:
+                    return f"Waiting for the hours of {server.name}: {server.hours} {server.zone}"
+                slots[f"server-{digest(server.launch or server.address)}"] = server.name
+            if not wanted and (not server or server.is_local):  # a server on this machine shares its CPU
+                slots["cpu"] = "the CPU"
+            if environment.prepare:  # or one run's upgrade would replace the packages under another
+                place = environment.python or environment.checkout or environment.prepare
+                slots[f"environment-{digest(place)}"] = f"the environment {environment.name}"
+        with contextlib.ExitStack() as held:
+            locks = []
+            for name, words in slots.items():
+                if not (lock := _try_lock(name)):
+                    return f"Waiting for {words}: another run has it"
+                held.callback(lock.release)
+                locks.append(lock)
+            if isinstance(devices := self._gpus(max(wanted for wanted, _, _ in needs)), str):
+                return devices
+            held.pop_all()
+        return [Reservation([*locks, *devices.locks], devices.gpus[:n], server, env) for n, server, env in needs]
+
+    def _gpus(self, wanted: int) -> Reservation | str:
         if not wanted:
-            lock = _try_lock("cpu")
-            return Reservation([lock]) if lock else "Waiting for the CPU: another run has it"
+            return Reservation([])
         locks, gpus, reasons = [], [], []
         for gpu in self.gpus:
             if not (lock := _try_lock(gpu.uuid)):

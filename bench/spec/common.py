@@ -70,6 +70,9 @@ class ModelSettings:
 class BaseSettings:
     """The base of every suite's settings."""
 
+    environment: str = setting(
+        "", Role.IDENTITY, "An environment that the config declares. Empty: Inferwatch's own.", neutral=""
+    )
     seed: int = seed_setting(Role.INCIDENTAL, "Seeds the order of the arms and any random input.")
     timeout_s: float = setting(
         3600.0,

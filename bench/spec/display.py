@@ -1,7 +1,11 @@
 """Numbers and parameters in words, the same in the terminal and on the pages."""
 
 import math
+import re
 from collections.abc import Mapping
+from datetime import datetime
+
+SHARE = "share"  # the unit of a value from 0 to 1
 
 
 def number(value: float | None) -> str:
@@ -18,6 +22,28 @@ def number(value: float | None) -> str:
 
 def interval(low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f"{number(low)} to {number(high)}"
+
+
+def change_words(before: float, change: float, low: float | None, high: float | None, unit: str) -> str:
+    """In percent; of a share in percentage points; and from 0, where no percentage exists, in the unit."""
+    if unit == SHARE or before:
+        scale, suffix = (100.0, " points") if unit == SHARE else (100 / abs(before), "%")
+        size, *bounds = (f"{round(scale * each, 1) + 0.0:+,.1f}" for each in (change, low, high) if each is not None)
+    else:
+        suffix = f" {unit}".rstrip()
+        size, *bounds = ("+" * (each > 0) + number(each) for each in (change, low, high) if each is not None)
+    return f"{size}{suffix}" + (f" ({bounds[0]} to {bounds[1]})" if len(bounds) == 2 else "")
+
+
+def literal(text: str) -> str:
+    """Markdown that shows the text as it is. Escaping would not do: renderers find links and emoji afterwards."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    line = " ".join(text.split())
+    return f"{fence} {line} {fence}" if len(fence) > 1 or not line else f"`{line}`"
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else ""
 
 
 def point_label(params: Mapping[str, object]) -> str:

@@ -27,6 +27,7 @@ class Resolved:
     hardware: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # what `auto` turned out to be
     identity: dict[str, str] = field(default_factory=dict)  # hashes of inputs that came with the model
+    branch: str | None = None  # of the environment's checkout, unless that counts as main
 
 
 @dataclass(frozen=True)

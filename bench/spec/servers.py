@@ -4,7 +4,7 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from urllib.parse import urlsplit
@@ -13,18 +13,11 @@ from zoneinfo import ZoneInfo
 from bench.spec.common import BaseSettings
 from bench.spec.engines import SERVER_ENGINES
 from bench.spec.errors import InputError
+from bench.spec.secrets import secrets_in
 from bench.spec.settings import Role, setting
 
 MAX_CONCURRENCY = 4096
 _ROUTE = re.compile(r"(/v1)?(/chat/completions|/completions?|/models)?$")
-# The values after --api-key, HF_TOKEN= and the like, up to the next flag; and variables with such names.
-_SECRET_NAME = "(?:key|token|secret|password)"
-_VALUE = r"""["']?[^\s"';&|)-][^\s"';&|)]*["']?"""
-_SECRET = re.compile(
-    rf"{_SECRET_NAME}[\"']?=({_VALUE})|--\S*{_SECRET_NAME}((?:[ \t]+{_VALUE})+)|(\$\{{?\w*{_SECRET_NAME}\b)",
-    re.IGNORECASE,
-)
-_SHORTEST_SECRET = 4  # masking "1" would mangle every log
 _OURS = ("model", "prompt", "messages", "stream", "n", "n_cmpl", "best_of", "max_tokens", "n_predict")
 
 
@@ -152,24 +145,15 @@ class Server(Declaration):
         end += timedelta(days=(start - end).days + 1)  # the first end after that start
         return max(0.0, (end.astimezone(UTC) - moment).total_seconds())
 
-    def secrets(self) -> list[str]:
+    def secrets(self, variables: Mapping[str, str] = os.environ) -> list[str]:
         """The key, and whatever in its commands looks like one."""
-        words = " ".join(map("".join, _SECRET.findall(f"{self.launch}\n{self.stop}"))).split()
-        values = [word.strip("\"'") for word in words]
-        found = [os.environ.get(value.strip("${}"), "") if value.startswith("$") else value for value in values]
         key = os.environ.get(self.api_key_env, "").strip()
-        return [secret for secret in found if len(secret) >= _SHORTEST_SECRET] + [key] * bool(key)
+        return secrets_in(f"{self.launch}\n{self.stop}", variables) + [key] * bool(key)
 
 
 def declared_at(url: str, servers: Mapping[str, Server]) -> Server | None:
     address = Server(name=url, url=url).address
     return next((server for server in servers.values() if server.url and server.address == address), None)
-
-
-def redacted(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from bench.spec.common import BaseSettings
+from bench.spec.display import SHARE
 from bench.spec.engines import SERVER_ENGINES, Ability, require
 from bench.spec.errors import InputError
 from bench.spec.events import Caution
@@ -15,9 +16,10 @@ S = TypeVar("S", bound=BaseSettings)
 
 Finding = Result | Check | Caution
 
-# timing: moves with the machine's load. rate: a share of fixed cases. drift: a numerical error, whose
-# order of magnitude is what matters. A metric without a judge is context, and raises no alert.
-Judge = Literal["timing", "rate", "drift"]
+# timing: varies from run to run, with the machine's load. rate: an average over fixed cases, whose results carry
+# them. invariant: has an ideal value, and any step away from it counts. drift: a numerical error, whose order of
+# magnitude is what matters. A metric without a judge is context, and raises no alert.
+Judge = Literal["timing", "rate", "invariant", "drift"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,24 @@ class Metric:
     definition: str
     headline: bool = False
     floor: float = 0.0  # for drift: values under this are rounding, whatever their ratio
+    ideal: float = 1.0  # for an invariant
+
+    @property
+    def is_share(self) -> bool:
+        return self.unit == SHARE
+
+    @property
+    def sign(self) -> int:
+        """Turns a value so that higher is worse, as the judges take it, and back."""
+        return -1 if self.better == "higher" else 1
+
+    def turned_cases(self, cases: Mapping[str, float]) -> dict[str, float]:
+        return {case: self.sign * value for case, value in cases.items()}
+
+    def turned_interval(self, low: float | None, high: float | None) -> tuple[float | None, float | None]:
+        if low is None or high is None:
+            return None, None
+        return (low, high) if self.sign > 0 else (-high, -low)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,12 @@ SERVER = "server:"  # no suite or benchmark has a colon in its name
 def field(setting: Setting, value: Any, key: str) -> object:
     if setting.item_type is bool:
         return st.checkbox(setting.name, setting.parse(value), key=key, help=setting.help)
+    if setting.name == "environment":
+        names = ["", *service().config.environments]
+        own = "Inferwatch's own"
+        return st.selectbox(
+            setting.name, names, names.index(setting.parse(value)), lambda name: name or own, key, setting.help
+        )
     if setting.choices and setting.many:
         return st.multiselect(setting.name, setting.choices, setting.parse(value), key=key, help=setting.help)
     if setting.choices:

@@ -1,9 +1,12 @@
+from datetime import timedelta
+
 import streamlit as st
 
-from bench.spec.display import point_label
-from dashboard import widgets, words
+from bench.service import notices
+from bench.spec.display import literal, when
+from dashboard import alert_cards, widgets, words
 from dashboard.state import service
-from storage import history, runs
+from storage import alerts, runs
 from storage.records import Run, now
 
 MAX_CARDS = 20
@@ -29,31 +32,29 @@ def queue(drawn_after: int) -> None:
 
 
 def attention() -> None:
-    alerts = history.open_alerts(db)
+    groups, unsent = alert_cards.grouped(alerts.still_open(db)), notices.undelivered(db, now())
     failed = [run for run in runs.latest_of_benchmarks(db) if run.status != "succeeded"]
-    if alerts or failed:
+    if groups or failed or unsent:
         st.subheader("Needs attention")
-    for alert in alerts:
-        run, series = runs.find(db, alert.run_id), history.find_series(db, alert.series_id)
-        assert run is not None
-        where = f" at {point_label(series.params)}" if series and series.params else ""
+    for group in groups:
+        alert_cards.summary(group)
+    if unsent:
         with st.container(horizontal=True):
-            label = "failed check" if alert.kind == "check" else f"{alert.state} regression"
-            widgets.notice(label, "red", f"{run.benchmark}{where}, since {words.when(run.started_at)}: {alert.message}")
-            widgets.trend_link(run.workload_id, alert.metric)
+            widgets.notice("not delivered", "red", f"A notice has not reached {unsent[0].target}: {unsent[0].error}")
+            st.page_link("views/alerts.py", label="Details")
     for run in failed:
         with st.container(horizontal=True):
-            widgets.notice(run.status, "red", f"{run.benchmark}, {words.when(run.finished_at)}: {run.error}")
+            widgets.notice(run.status, "red", f"{run.benchmark}, {when(run.finished_at)}: {run.error}")
             widgets.run_link(run.run_id)
 
 
 def card(run: Run) -> None:
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"#### {words.literal(run.benchmark)}", width="stretch")
+            st.markdown(f"#### {literal(run.benchmark)}", width="stretch")
             widgets.trend_link(run.workload_id)
             widgets.run_link(run.run_id)
-        st.text(f"{words.setup(run)} · {words.when(run.started_at)}")
+        st.text(f"{words.setup(run)} · {when(run.started_at)}")
         widgets.results_tables(run, headline=True)
         widgets.verdicts(run, passed_too=False)
 
@@ -61,6 +62,10 @@ def card(run: Run) -> None:
 st.title("Overview", anchor=False)
 finished = runs.count_finished(db)
 attention()
+if better := alert_cards.grouped(alerts.improvements(db, now() - timedelta(days=7))):
+    st.subheader("Better this week")
+    for improved in better[:MAX_CARDS]:
+        alert_cards.summary(improved)
 queue(finished)
 if latest := runs.latest_of_workloads(db):
     st.subheader("Latest results")
@@ -73,5 +78,5 @@ elif not runs.pending(db):
     widgets.nothing_yet("results")
 if schedules := service().scheduler.schedules:
     st.subheader("Schedules")
-    rows = [(each.name, each.suite, cron.in_words(), words.when(cron.next_after(now()))) for each, cron in schedules]
+    rows = [(each.name, each.suite, cron.in_words(), when(cron.next_after(now()))) for each, cron in schedules]
     widgets.plain_table(("Benchmark", "Suite", "When", "Next run"), rows)

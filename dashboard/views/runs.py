@@ -1,6 +1,7 @@
 import pandas as pd
 import streamlit as st
 
+from bench.spec.display import when
 from dashboard import widgets, words
 from dashboard.run_detail import show_run
 from dashboard.state import service
@@ -26,7 +27,7 @@ rows = [
         "Run": f"runs?run={run.run_id}",
         "Benchmark": run.benchmark,
         "Status": run.status,
-        "Queued": words.when(run.queued_at),
+        "Queued": when(run.queued_at),
         "Took": words.duration(run),
         "Started by": run.trigger,
         "Model": run.settings.get("model", ""),

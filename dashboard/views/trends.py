@@ -1,12 +1,13 @@
 import streamlit as st
 
-from bench.spec.display import point_label
+from bench.spec.display import point_label, when
 from bench.spec.registry import find_metric
-from dashboard import widgets, words
+from dashboard import alert_cards, widgets, words
 from dashboard.charts import trend_chart
 from dashboard.state import service
-from storage import history, runs
-from storage.records import OPEN
+from storage import alerts, history, runs
+
+MAX_CHANGES = 3
 
 db = service().db
 
@@ -37,16 +38,15 @@ for start in range(0, len(chosen), columns):
     for column, series in zip(st.columns(columns), chosen[start:], strict=False):
         with column.container(border=True):
             st.text(point_label(series.params).capitalize() or metric.label)
-            alerts = history.alerts(db, series.series_id)
-            if points := history.points(db, series.series_id):
-                st.altair_chart(trend_chart(points, alerts, metric), width="stretch")
+            changes = alerts.of_series(db, series.series_id)
+            if points := history.points(db, series.series_id, confirmations=True):
+                st.altair_chart(trend_chart(points, changes, metric), width="stretch")
             else:
                 st.info("No run has a value for this yet.")
-            for alert in alerts:
-                if alert.state != "dismissed":
-                    colour: widgets.Colour = "red" if alert.state in OPEN else "gray"
-                    widgets.notice(f"{alert.state} {alert.kind}", colour, alert.message)
+            for alert in [each for each in changes if each.state != "dismissed"][-MAX_CHANGES:]:
+                alert_cards.line(alert, f"{when(alert.started_at)}: {alert.message}")
 st.caption(
     "Each point is a run, and opens it. Whiskers are its own 95% interval. A hollow point was timed while other "
-    "programs used the machine, and raises no alert. A dashed line is an alert: orange while open."
+    "programs used the machine, and raises no alert. A diamond is a run made to confirm a change. A dashed line is an "
+    "open alert (orange), a closed one (grey) or an improvement (green)."
 )

@@ -14,7 +14,8 @@ import aiohttp
 from bench.engines.servers import sse
 from bench.engines.servers.reply import ReadChunk, Reply, complaint_in
 from bench.spec.errors import RunError
-from bench.spec.servers import Server, redacted
+from bench.spec.secrets import redacted
+from bench.spec.servers import Server
 
 clock = time.perf_counter
 

@@ -4,7 +4,7 @@ from itertools import product
 from statistics import fmean
 
 from bench.measure.intervals import CONFIDENCE, paired_gain, proportion, ratio_of_sums, sign_test
-from bench.measure.samples import values
+from bench.measure.samples import by_case, values
 from bench.spec.common import RunSettings, output_tokens_setting, seed_setting
 from bench.spec.display import point_label
 from bench.spec.engines import Ability
@@ -42,7 +42,12 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
         yield from _score(samples, "lookahead", point)
         pairs = list(zip(values(samples, "correct", "lookahead", point), greedy, strict=True))
         wins, losses = pairs.count((1, 0)), pairs.count((0, 1))
-        yield paired_gain(wins, losses, len(pairs)).result("accuracy_gain", point)
+        right, right_greedily = (
+            by_case(samples, "correct", "lookahead", point),
+            by_case(samples, "correct", "greedy", {}),
+        )
+        gains = {case: right[case] - right_greedily[case] for case in right}
+        yield paired_gain(wins, losses, len(pairs)).result("accuracy_gain", point, gains)
         seconds = values(samples, "seconds", "lookahead", point)
         yield ratio_of_sums(seconds, greedy_seconds).result("cost_ratio", point)
         if (p := sign_test(wins, losses)) > 1 - CONFIDENCE:
@@ -55,7 +60,7 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
 def _score(samples: Sequence[Sample], arm: str, point: Params) -> Iterator[Finding]:
     params = {"method": arm, **point}
     for metric, raw in (("accuracy", "correct"), ("cut_off_rate", "cut_off"), ("unparsed_rate", "unparsed")):
-        yield proportion(values(samples, raw, arm, point)).result(metric, params)
+        yield proportion(values(samples, raw, arm, point)).result(metric, params, by_case(samples, raw, arm, point))
     if (cut_off := fmean(values(samples, "cut_off", arm, point))) > MANY_CUT_OFF:
         yield Caution(
             f"{cut_off:.0%} of the answers at {point_label(params)} were cut off, which may lower their "

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench.measure.intervals import proportion, ratio_of_sums
-from bench.measure.samples import values
+from bench.measure.samples import by_case, values
 from bench.spec.common import RunSettings, cases_setting, output_tokens_setting, prompts_setting
 from bench.spec.engines import Ability
 from bench.spec.errors import InputError
@@ -53,7 +53,7 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
         flip_rate = proportion(flips)
         yield Result("max_logprob_drift", max(drift, default=None), n=len(drift), params=point)
         yield ratio_of_sums(kl, [1] * len(kl)).result("mean_kl", point)
-        yield flip_rate.result("flip_rate", point)
+        yield flip_rate.result("flip_rate", point, by_case(samples, "flip", arm, point))
         if not drift:
             unmeasured.append(size)
         elif size == 1 and any(drift):
@@ -71,8 +71,9 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
 
 def against_baseline(details: Sequence[Detail], baseline: Sequence[Detail]) -> Iterator[Result]:
     earlier = {d.case_id: hashed(d.data["token_ids"]) for d in baseline if d.kind == "transcript"}
-    same = [hashed(d.data["token_ids"]) == earlier.get(d.case_id) for d in details if d.kind == "transcript"]
-    yield proportion(same if earlier else []).result("baseline_agreement", {})
+    transcripts = {d.case_id: hashed(d.data["token_ids"]) for d in details if d.kind == "transcript" and earlier}
+    same = {case: float(tokens == earlier.get(case)) for case, tokens in transcripts.items()}
+    yield proportion(list(same.values())).result("baseline_agreement", {}, same)
 
 
 SUITE = Suite(
@@ -117,7 +118,7 @@ SUITE = Suite(
             "Agreement with the first run",
             "share",
             "higher",
-            "rate",
+            "invariant",
             "Transcripts equal, token for token, to those of the first run of the same work on main. "
             "Unknown for that first run.",
             headline=True,

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bench.measure.intervals import Estimate, proportion, ratio_of_sums, share
-from bench.measure.samples import values
+from bench.measure.samples import by_case, values
 from bench.spec.common import STARTER_RETRIEVER, RunSettings, cases_setting, model_setting
 from bench.spec.display import interval, number
 from bench.spec.engines import Ability
@@ -37,18 +37,21 @@ class Settings(RunSettings):
 def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
     for concurrency in settings.concurrency:
         point: Params = {"concurrency": concurrency}
-        overlap, top1, identical, queries, seconds = (
-            values(samples, metric, "search", point)
-            for metric in ("overlap", "top1", "identical", "queries", "seconds")
+        overlap, top1, identical = (
+            by_case(samples, name, "search", point) for name in ("overlap", "top1", "identical")
         )
-        yield from _checked("overlap_at_k", share(overlap, [1] * len(overlap)), point, settings.min_agreement)
-        yield from _checked("top1_agreement", proportion(top1), point, settings.min_agreement)
-        yield proportion(identical).result("identical_rate", point)
+        mean_overlap, limit = share(list(overlap.values()), [1] * len(overlap)), settings.min_agreement
+        yield from _checked("overlap_at_k", mean_overlap, overlap, point, limit)
+        yield from _checked("top1_agreement", proportion(list(top1.values())), top1, point, limit)
+        yield proportion(list(identical.values())).result("identical_rate", point, identical)
+        queries, seconds = (values(samples, name, "search", point) for name in ("queries", "seconds"))
         yield ratio_of_sums(queries, seconds).result("queries_per_s", point)
 
 
-def _checked(metric: str, estimate: Estimate, point: Params, limit: float) -> Iterator[Finding]:
-    yield estimate.result(metric, point)
+def _checked(
+    metric: str, estimate: Estimate, cases: dict[str, float], point: Params, limit: float
+) -> Iterator[Finding]:
+    yield estimate.result(metric, point, cases)
     passed = estimate.value is not None and round(estimate.value, 12) >= limit
     yield Check(metric, passed, f"{metric} is {number(estimate.value)}; it must be at least {limit}.", point)
     if 0 < limit < 1 and not estimate.excludes(limit):

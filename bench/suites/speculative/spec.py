@@ -1,9 +1,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from bench.measure.intervals import paired_ratio, proportion, ratio_of_sums, share
-from bench.measure.samples import values
+from bench.measure.samples import by_case, ratios, values
 from bench.spec.common import (
     DEFAULT_MODEL,
     RunSettings,
@@ -52,9 +53,11 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
         )
         speedup = paired_ratio(speed, plain)
         yield speedup.result("speedup", point)
-        yield share(accepted, drafted).result("acceptance_rate", point)
-        yield ratio_of_sums(round_tokens, rounds).result("tokens_per_round", point)
-        yield proportion(identical).result("identical_rate", point)
+        each = partial(by_case, samples, arm="speculative", params=point)
+        yield share(accepted, drafted).result("acceptance_rate", point, ratios(each("accepted"), each("drafted")))
+        per_round = ratios(each("round_tokens"), each("rounds"))
+        yield ratio_of_sums(round_tokens, rounds).result("tokens_per_round", point, per_round)
+        yield proportion(identical).result("identical_rate", point, each("identical"))
         where = point_label(point)
         if not any(drafted):
             yield Caution(f"Nothing was drafted at {where}, so the speedup is pure overhead. Lower p_min or n_min.")
@@ -109,7 +112,7 @@ SUITE = Suite(
             "Identical outputs",
             "share",
             "higher",
-            "rate",
+            "invariant",
             "Prompts whose speculative output equals the plain one, token for token.",
             headline=True,
         ),

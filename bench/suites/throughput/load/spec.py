@@ -88,7 +88,7 @@ SUITE = Suite(
             "Errors",
             "share",
             "lower",
-            "rate",
+            "timing",  # every run has other requests, and load is what makes them fail
             "Requests that failed: an HTTP error, an error in the stream, a cut stream, no text or a time-out.",
             headline=True,
         ),

@@ -1,0 +1,91 @@
+"""Says of two sets of values whether the second is better, worse or the same within a margin."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+import numpy as np
+
+from bench.analysis.levels import Difference
+
+# no worse: it cannot be worse by the margin, and may or may not be better.
+Verdict = Literal["better", "worse", "same", "no worse", "inconclusive"]
+
+ALPHA = 0.05  # the chance of calling equal things different, over all metrics and all looks
+FIRST_LOOK = 5
+TRIM = 0.1
+
+
+@dataclass(frozen=True)
+class Scale:
+    sign: int  # 1 if higher is worse, else -1
+    margin: float
+    is_share: bool = False  # then the margin is in percentage points
+
+    def verdict(self, before: float, low: float, high: float) -> Verdict:
+        """From the interval of the change. Being within the margin comes first, so tiny sure changes are `same`.
+
+        The margin is a ratio either way: 5% more time and the 4.8% less speed that it means both just reach 5%.
+        """
+        up = self.margin * (1.0 if self.is_share else abs(before))
+        down = -up if self.is_share else -up / (1 + self.margin)
+        if down < low <= high < up or low == high == 0:
+            return "same"
+        if low > 0 or high < 0:
+            return "worse" if self.sign * low > 0 else "better"
+        return "no worse" if (high < up if self.sign > 0 else low > down) else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Contrast:
+    verdict: Verdict
+    before: float | None = None
+    after: float | None = None
+    low: float | None = None  # the interval of after - before
+    high: float | None = None
+    reason: str = ""  # why there is no verdict, if more rounds would not give one
+
+
+def looks(most_pairs: int) -> list[int]:
+    """The numbers of pairs at which to test. Testing after every pair would call equal things different."""
+    doubled = (FIRST_LOOK << step for step in range(most_pairs.bit_length()))
+    return [*(n for n in doubled if 1.25 * n <= most_pairs), most_pairs]
+
+
+def alpha_between(done: int, pairs: int, most_pairs: int) -> float:
+    """What a look at `pairs` may spend after one at `done`. Over all looks it adds up to ALPHA."""
+    return ALPHA * (math.sqrt(pairs / most_pairs) - math.sqrt(done / most_pairs))
+
+
+def of_pairs(baseline: Sequence[float], candidate: Sequence[float], scale: Scale, alpha: float) -> Contrast:
+    """A machine's slow spells multiply both times of a pair, so ratios are used wherever they exist."""
+    old, new = np.asarray(baseline, float), np.asarray(candidate, float)
+    if len(old) < 2:
+        return Contrast("inconclusive", fmean(old), fmean(new))
+    if scale.is_share or min(old.min(), new.min()) <= 0:
+        before, found = fmean(old), _trimmed_mean((new - old).tolist(), 0.0)  # trimming would hide rare failures
+        change, low, high = found.value, *found.interval(alpha)
+    else:
+        before, found = float(np.median(old)), _trimmed_mean(np.log(new / old).tolist(), TRIM)
+        change, low, high = (before * math.expm1(min(each, 50)) for each in (found.value, *found.interval(alpha)))
+    return Contrast(scale.verdict(before, low, high), before, before + change, low, high)
+
+
+def of_difference(before: float, found: Difference, scale: Scale, alpha: float) -> Contrast:
+    low, high = found.interval(alpha)
+    return Contrast(scale.verdict(before, low, high), before, before + found.value, low, high)
+
+
+def overall(verdicts: Sequence[Verdict]) -> Verdict:
+    order: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "no worse", "same")
+    return next((verdict for verdict in order if verdict in verdicts), "inconclusive")
+
+
+def _trimmed_mean(values: Sequence[float], share: float) -> Difference:
+    """With the error of Tukey and McLaughlin (1963), so that one spoilt pair does not cost dozens more."""
+    ordered, n = np.sort(values), len(values)
+    kept = ordered[(cut := int(share * n)) : n - cut]
+    variance = np.clip(ordered, kept[0], kept[-1]).var() * n / (len(kept) * (len(kept) - 1))
+    return Difference(float(kept.mean()), math.sqrt(variance), len(kept) - 1)

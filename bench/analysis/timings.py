@@ -1,0 +1,215 @@
+"""Judges a timing's series: which moves are real, from what was measured after them.
+
+A move is suspected by the detector, or by one point that stands out. That point overstates the move, since it was
+picked for standing out, so only later observations count as evidence, and only those that are spread over time.
+The verdicts depend on the observations alone, and not on when each became known.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice
+from statistics import fmean, median
+
+from bench.analysis.changes import find_changes
+from bench.analysis.drift import with_drifts
+from bench.analysis.levels import WINDOW, Level
+from bench.analysis.shifts import Certainty, Observation, Shift, spread_out
+
+MIN_HISTORY = 2
+MIN_EVIDENCE = 3
+MAX_EVIDENCE = 8
+TRUSTED_POINTS = 12  # a level that the detector finds is real once it has this many, whatever our own test says
+DOUBTFUL_SIGMAS = 1.1
+P_SUSPECTED = 0.002
+P_CONFIRMED = 0.001  # for all the series of a workload together
+LARGE_CHANGE = 0.2  # is shown at once, however short the history
+SAME_CHANGE = 5  # points by which the place of a change may be uncertain
+PLAUSIBLE = 6.0  # a place whose squared error is within this many variances of the best one's
+
+
+@dataclass(frozen=True)
+class Rule:
+    min_change: float
+    gap_s: float
+    series: int = 1  # how many are judged together
+    eager: bool = True  # one point can raise a doubt. Else it takes the detector.
+
+
+@dataclass(frozen=True)
+class _Move:
+    start: int
+    level: Level  # that it left
+    direction: int
+    certainty: Certainty
+    wants_more: bool = False
+
+
+def judge_timings(observations: Sequence[Observation], rule: Rule, accepted: Collection[float] = ()) -> list[Shift]:
+    """`accepted` are the times at which someone took the level of that moment as the new normal."""
+    moves = _Walk(observations, rule).moves()
+    starts = [move.start for move in moves if move.certainty == "confirmed"]
+    shifts = [
+        _measured(observations, move, next((s for s in starts if s > move.start), len(observations)), rule)
+        for move in moves
+    ]
+    shifts = with_drifts(observations, shifts, rule.min_change, rule.gap_s, accepted)
+    return _with_recoveries(observations, shifts, rule)
+
+
+def standing_level(observations: Sequence[Observation], rule: Rule) -> Level:
+    """Where the series is at its end. A move that is not confirmed yet counts as one more sign of noise."""
+    last = next((move for move in reversed(_Walk(observations, rule).moves()) if move.certainty == "confirmed"), None)
+    if not last:
+        return Level.of([each.value for each in observations if each.is_point])
+    return Level.of([each.value for each in observations[last.start + 1 :]], last.level)
+
+
+class _Walk:
+    """Goes through the points in order, with the level that holds at each."""
+
+    def __init__(self, observations: Sequence[Observation], rule: Rule) -> None:
+        self.observations, self.rule = observations, rule
+        self.points = [index for index, each in enumerate(observations) if each.is_point]
+        changes = find_changes([observations[index].value for index in self.points], rule.min_change)
+        self.edges = {self.points[change.index]: _sign(change.after - change.before) for change in changes}
+
+    def moves(self) -> list[_Move]:
+        confirmed: list[_Move] = []
+        pending: dict[int, _Move] = {}  # by direction. What follows one of these is its evidence, and no history.
+        history: list[float] = []
+        resume = 0
+        for index in self.points:
+            if index < resume:
+                continue
+            value, last = self.observations[index].value, confirmed[-1] if confirmed else None
+            if len(history) >= MIN_HISTORY:
+                level = Level.of(history, last.level if last else None)
+                direction = self.edges.get(index) or _sign(value - level.mean)
+                is_edge = index in self.edges and not self._repeats(last, index)
+                if direction not in pending and (is_edge or self._stands_out(value, level)):
+                    move, stop = self._examine(index, level, direction, is_edge)
+                    if move and move.certainty == "confirmed":
+                        confirmed.append(move)
+                        pending, resume = {}, stop
+                        history = self._values(spread_out(self.observations, range(index, stop), self.rule.gap_s))[1:]
+                        continue
+                    if move:
+                        pending[direction] = move
+                    elif is_edge and stop < len(self.observations):  # a spell that passed says nothing of the level
+                        resume = stop
+                        continue
+            if not pending:
+                history.append(value)
+        return sorted([*confirmed, *pending.values()], key=lambda move: move.start)
+
+    def _repeats(self, last: _Move | None, edge: int) -> bool:
+        """Whether the detector has only put a change that we have already a little later."""
+        if not last or last.direction != self.edges[edge]:
+            return False
+        return self.points.index(edge) - self.points.index(last.start) <= SAME_CHANGE
+
+    def _stands_out(self, value: float, level: Level) -> bool:
+        """Generous, since a doubt costs only a run, and a miss costs a night."""
+        least = max(self.rule.min_change * abs(level.mean), DOUBTFUL_SIGMAS * level.core_sigma())
+        return self.rule.eager and abs(value - level.typical()) > least
+
+    def _examine(self, start: int, level: Level, direction: int, is_edge: bool) -> tuple[_Move | None, int]:
+        """The move, unless the evidence is against it; and where the evidence ends."""
+        rule, end = self.rule, len(self.observations)
+        stop = next((edge for edge in self.edges if edge > start), end) if is_edge else end
+        most = WINDOW if is_edge else MAX_EVIDENCE
+        own, *blocks = islice(spread_out(self.observations, range(start, stop), rule.gap_s), most + 1)
+        evidence, least = self._values(blocks), rule.min_change * abs(level.mean)
+        lasted = list(accumulate(any(self.observations[index].is_point for index in block) for block in blocks))
+        for k in range(1, len(evidence) + 1):
+            found = level.difference(level.tamed(evidence[:k]))
+            size = direction * found.value
+            # Half of it must show in enough of them, and in the latest: a busy spell or two can move the mean.
+            shows = [direction * (each - level.mean) > size / 2 for each in evidence[:k]]
+            steady = shows[-1] and sum(shows) >= max(MIN_EVIDENCE, 2 * k / 3)
+            is_sure = found.p() < P_CONFIRMED / rule.series or (is_edge and lasted[k - 1] >= TRUSTED_POINTS)
+            if size > least and steady and is_sure:
+                return _Move(start, level, direction, "confirmed"), blocks[k - 1][-1] + 1
+            if not is_edge and (k == MAX_EVIDENCE or _has_faded(evidence[:k], level, direction, least)):
+                return None, stop
+        # Runs that follow at once cannot confirm, but they can show that it has passed.
+        later = evidence or [self.observations[index].value for index in own[1:]]
+        if stop < end or len(evidence) == WINDOW or (later and _has_faded(later, level, direction, least)):
+            return None, stop
+        found = level.difference([self.observations[start].value, *evidence])
+        shown = is_edge or found.p() < P_SUSPECTED or abs(found.value) > LARGE_CHANGE * abs(level.mean)
+        checks = sum(not each.is_point for each in self.observations[start:])
+        return _Move(start, level, direction, "suspected" if shown else "doubtful", checks < MAX_EVIDENCE), stop
+
+    def _values(self, blocks: Iterable[Sequence[int]]) -> list[float]:
+        return [median(self.observations[index].value for index in block) for block in blocks]
+
+
+def _has_faded(values: Sequence[float], level: Level, direction: int, least: float) -> bool:
+    """The fewer the values, the less it takes to go on: a real move is small in one of them now and then."""
+    patience = min(1.0, 0.2 + 0.25 * len(values))
+    return direction * (median(values) - level.typical()) <= patience * max(least, level.core_sigma())
+
+
+def _measured(observations: Sequence[Observation], move: _Move, stop: int, rule: Rule) -> Shift:
+    """With the place and the size that everything up to the next move gives it."""
+    blocks = list(islice(spread_out(observations, range(move.start, stop), rule.gap_s), WINDOW))
+    values = [median(observations[index].value for index in block) for block in blocks]
+    level = move.level
+    index, earliest, latest = _locate(observations, move.start, stop, level, median(values[1:] or values))
+    later = [value for block, value in zip(blocks, values, strict=True) if block[0] > max(index, move.start)]
+    found = level.difference(level.tamed(later or values[-1:]))
+    if move.direction * found.value <= 0:  # what came after has outweighed it, without a move of its own
+        found = level.difference(values[: MIN_EVIDENCE + 1])
+    low, high = found.interval()
+    after = level.mean + found.value
+    return Shift(index, earliest, latest, level.mean, after, low, high, move.certainty, wants_more=move.wants_more)
+
+
+def _locate(
+    observations: Sequence[Observation], start: int, stop: int, level: Level, after: float
+) -> tuple[int, int, int]:
+    """The likeliest first observation at the new level, and the first and last plausible ones."""
+    first = max(1, start - min(SAME_CHANGE, level.n - 1))
+    places = range(first, min(stop, start + 2 * SAME_CHANGE))
+    low, high = sorted((level.mean, after))
+    clipped = [min(max(observations[index].value, low), high) for index in places]
+    # Moving the place past a value adds its squared error at the old level, and saves that at the new one.
+    costs = list(accumulate(((x - level.mean) ** 2 - (x - after) ** 2 for x in clipped[:-1]), initial=0.0))
+    plausible = [p for p, cost in zip(places, costs, strict=True) if cost <= min(costs) + PLAUSIBLE * level.sigma**2]
+    return places[costs.index(min(costs))], plausible[0], plausible[-1]
+
+
+def _with_recoveries(observations: Sequence[Observation], given: list[Shift], rule: Rule) -> list[Shift]:
+    """A worsening is over when a later level is over halfway back. Only such improvements are worth more runs."""
+    result = [replace(shift, wants_more=shift.wants_more and shift.is_worse) for shift in given]
+    for i, shift in enumerate(given):
+        if not shift.is_worse or shift.certainty != "confirmed" or shift.recovered:
+            continue
+        halfway = (shift.before + shift.after) / 2
+        back = (j for j in range(i + 1, len(given)) if not given[j].is_worse and given[j].after < halfway)
+        if (j := next(back, None)) is not None and given[j].certainty == "confirmed":
+            result[i] = replace(result[i], recovered=True)
+            only_undoes = given[j].after > shift.before - max(rule.min_change * abs(shift.before), _width(given[j]))
+            result[j] = replace(result[j], is_recovery=only_undoes)
+        elif _has_crept_back(observations, shift, rule.gap_s):
+            result[i] = replace(result[i], recovered=True)
+        elif j is not None:
+            result[j] = replace(result[j], wants_more=given[j].wants_more)
+    return result
+
+
+def _has_crept_back(observations: Sequence[Observation], shift: Shift, gap_s: float) -> bool:
+    """Without a step. Noise gets many tries at this, so it takes three quarters of the way."""
+    points = [index for index in range(shift.latest, len(observations)) if observations[index].is_point]
+    values = [observations[block[0]].value for block in spread_out(observations, points, gap_s)]
+    limit = shift.before + (shift.after - shift.before) / 4
+    return any(fmean(values[end - TRUSTED_POINTS : end]) < limit for end in range(TRUSTED_POINTS, len(values) + 1))
+
+
+def _width(shift: Shift) -> float:
+    return (shift.high or 0.0) - (shift.low or 0.0)
+
+
+def _sign(value: float) -> int:
+    return 1 if value > 0 else -1

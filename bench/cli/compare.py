@@ -1,0 +1,52 @@
+"""`compare` and `check`: they find the same things, and differ in when they stop and what their exit status says."""
+
+import json
+from argparse import Namespace
+
+from bench.cli.markdown import as_markdown
+from bench.cli.options import open_config
+from bench.cli.terminal import inert
+from bench.cli.variants import compare_variants
+from bench.service.client import Client, access
+from bench.service.comparison.rows import Comparison, parse_margin
+from bench.service.comparison.stored import compare_stored
+from bench.service.config import Config
+from bench.service.home import Home
+from bench.service.requests import RUN_ID
+from bench.spec.errors import InputError
+
+NO_VERDICT = 3
+
+
+def main(arguments: Namespace) -> int:
+    home = Home.open(arguments.home)
+    config, margin = open_config(arguments, home), parse_margin("--margin", arguments.margin)
+    is_gate = arguments.command == "check"
+    if run_ids := _run_ids(arguments):
+        found = _stored(arguments, run_ids, home, config)
+    else:
+        found = compare_variants(arguments, arguments.target, home, config, margin)
+    print(json.dumps(found.to_json(), indent=2) if arguments.json else inert(as_markdown(found)))
+    if found.error or found.failed_checks or (is_gate and found.verdict == "worse"):
+        return 1
+    return NO_VERDICT if found.verdict == "inconclusive" or (found.verdict == "no worse" and not is_gate) else 0
+
+
+def _run_ids(arguments: Namespace) -> list[str]:
+    if arguments.command == "check":
+        if bool(arguments.run) == bool(arguments.target):
+            raise InputError("give either a benchmark with --baseline and --candidate, or --run ID.")
+        return [arguments.run] if arguments.run else []
+    if not arguments.other and RUN_ID.fullmatch(arguments.target):
+        raise InputError(f"name a second run, or use `inferwatch check --run {arguments.target}`.")
+    return [arguments.target, arguments.other] if arguments.other else []
+
+
+def _stored(arguments: Namespace, run_ids: list[str], home: Home, config: Config) -> Comparison:
+    for option in ("baseline", "candidate", "set", "max_pairs", "max_time"):
+        if getattr(arguments, option):
+            raise InputError(f"--{option.replace('_', '-')} is for measuring now, not for stored runs. Leave it out.")
+    with access(home) as owner:
+        if isinstance(owner, Client):
+            return Comparison.from_json(owner.call("POST", "/compare", {"runs": run_ids, "margin": arguments.margin}))
+        return compare_stored(owner, run_ids, arguments.margin, config)

@@ -1,0 +1,68 @@
+"""Runs jobs in a command's own process, with the same slots and executor as the service, and stores them."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from bench.cli.terminal import tell
+from bench.service.client import Client, ServiceGone, access
+from bench.service.config import Config
+from bench.service.dispatcher import RETRY_SECONDS
+from bench.service.gpus import find_gpus
+from bench.service.home import Home
+from bench.service.outcome import Outcome
+from bench.service.recording import record, report
+from bench.service.slots import Reservation, Slots
+from bench.spec.job import Job
+from storage.records import Run
+
+
+def interruption() -> threading.Event:
+    """Set by Ctrl-C or SIGTERM, which from now on no longer end the process."""
+    cancel = threading.Event()
+    for interrupt in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(interrupt, lambda *_: cancel.set())
+    return cancel
+
+
+def without_repeats() -> Callable[[str], None]:
+    last = None
+
+    def say(message: str) -> None:
+        nonlocal last
+        if message != last:
+            tell(last := message)
+
+    return say
+
+
+@contextmanager
+def reserved(config: Config, jobs: Sequence[Job], cancel: threading.Event) -> Iterator[list[Reservation]]:
+    """Waits for all that the jobs need. Empty if the wait was cancelled."""
+    slots, say = Slots(find_gpus(config.gpus), config.servers, config.environments), without_repeats()
+    while isinstance(reservations := slots.reserve_together([job.settings for job in jobs]), str):
+        say(reservations)
+        if cancel.wait(RETRY_SECONDS):
+            yield []
+            return
+    try:
+        yield reservations
+    finally:
+        reservations[0].release()
+
+
+def store(home: Home, config: Config, run: Run, outcome: Outcome) -> dict[str, Any]:
+    """The run's report. A service may have started, or stopped, while the run was under way."""
+    while True:
+        with access(home) as owner:
+            if not isinstance(owner, Client):
+                record(owner, run, outcome, config)
+                return report(owner, run.run_id)
+            body = {"run": asdict(run) | {"queued_at": run.queued_at.isoformat()}, "outcome": outcome.to_json()}
+            try:
+                return owner.call("PUT", f"/runs/{run.run_id}", body)
+            except ServiceGone:
+                continue

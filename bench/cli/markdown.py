@@ -1,0 +1,63 @@
+"""A comparison as Markdown that reads well in a pull request and in a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from bench.service import explaining
+from bench.service.comparison.rows import Comparison, Row
+from bench.spec.display import SHARE, change_words, literal, number
+
+_HEADINGS = {
+    "better": "better",
+    "worse": "worse",
+    "same": "the same within {margin}",
+    "no worse": "not worse by {margin} or more",
+    "inconclusive": "inconclusive",
+}
+
+
+def as_markdown(found: Comparison) -> str:
+    return "\n\n".join(_paragraphs(found))
+
+
+def _paragraphs(found: Comparison) -> Iterator[str]:
+    margin = f"{100 * found.margin:g}%"
+    heading = "a run failed" if found.error else "a check failed" if found.failed_checks else _HEADINGS[found.verdict]
+    yield f"### {literal(found.benchmark)}: {heading.format(margin=margin)}"
+    yield f"Candidate {literal(found.candidate)} against baseline {literal(found.baseline)}."
+    if found.error:
+        yield literal(found.error)
+        return
+    if found.rows:
+        yield _table([("Metric", "At", "Baseline", "Candidate", "Change", "Verdict"), *map(_cells, found.rows)])
+        yield f"From {found.basis}. The margin is {margin}. The intervals hold together, 95% of the time."
+    if notes := [f"Check failed: {each}" for each in found.failed_checks] + found.warnings:
+        yield "\n".join(f"- {literal(note)}" for note in notes)
+    if found.differences:
+        yield "What differs:"
+        yield "\n".join(f"- {literal(line)}" for line in explaining.in_words(found.differences))
+    elif found.differences is not None:
+        yield "No recorded fact or setting differs."
+
+
+def _cells(row: Row) -> Sequence[str]:
+    change = ""
+    if row.baseline is not None and row.candidate is not None:
+        change = change_words(row.baseline, row.candidate - row.baseline, row.change_low, row.change_high, row.unit)
+    name = f"{row.label} ({row.unit})" if row.unit not in ("", SHARE) else row.label
+    verdict = f"**{row.verdict}**" if row.verdict in ("better", "worse") else row.verdict
+    return (
+        name,
+        row.at,
+        number(row.baseline),
+        number(row.candidate),
+        change,
+        verdict + f": {row.reason}" * bool(row.reason),
+    )
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Padded, so that its source is a table too."""
+    cells = [[cell.replace("|", "\\|") for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

@@ -1,0 +1,49 @@
+"""Decides which benchmarks to measure again: those in doubt, and those whose last run was disturbed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, timedelta
+
+from bench.service.config import Config
+from bench.service.cron import Cron
+from storage import alerts, runs
+from storage.database import Database
+from storage.records import MAIN_BRANCH, NO_POINTS, PENDING, RERUNS, SCHEDULED, Run, Trigger
+
+DAY = timedelta(days=1)
+
+
+def due(db: Database, config: Config, moment: datetime) -> Iterator[tuple[Run, Trigger]]:
+    """Each run to do again now. Only the config's benchmarks: nobody expects an ad-hoc run to come back."""
+    by_benchmark = defaultdict(list)
+    for run in runs.queued_since(db, moment - max(2 * DAY, config.gap * (config.reruns_per_day + 1))):
+        by_benchmark[run.benchmark].append(run)
+    doubted, benchmarks = alerts.doubted_workloads(db), config.benchmarks
+    for name in by_benchmark.keys() & benchmarks.keys():
+        if found := next_rerun(by_benchmark[name], doubted, benchmarks[name].schedule, config, moment):
+            point, trigger = found
+            yield runs.find(db, point.run_id) or point, trigger  # with its facts
+
+
+def next_rerun(
+    recent: Sequence[Run], doubted: Collection[str], schedule: Cron | None, config: Config, moment: datetime
+) -> tuple[Run, Trigger] | None:
+    """From one benchmark's recent runs, oldest first."""
+    own = [run for run in recent if run.trigger != "comparison" and run.branch == MAIN_BRANCH]
+    reruns = [run for run in own if run.trigger in RERUNS]
+    if any(run.status in PENDING for run in own) or (
+        schedule and schedule.next_after(moment) < moment + config.gap / 2
+    ):
+        return None
+    points = {run.workload_id: run for run in own if run.status == "succeeded" and run.trigger not in NO_POINTS}
+    for workload_id, point in points.items():
+        is_spoilt = point.disturbed and point.trigger in (*SCHEDULED, "repeat")
+        if not is_spoilt and workload_id not in doubted:
+            continue
+        # Re-runs that failed have no workload, and wait and count like the others.
+        since = [run for run in reruns if run.queued_at > point.queued_at]
+        last = max(run.finished_at or run.queued_at for run in (point, *since))
+        spent = max(len(since), sum(run.queued_at > moment - DAY for run in reruns))
+        if moment >= last + config.gap and spent < config.reruns_per_day:
+            return point, "repeat" if is_spoilt else "confirmation"
+    return None

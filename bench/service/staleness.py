@@ -1,0 +1,39 @@
+"""Alerts on schedules that have stopped producing results."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from bench.service.cron import Cron
+from bench.spec.display import when
+from bench.spec.series import digest
+from storage import alerts, schedules
+from storage.database import Database
+from storage.records import Alert
+
+LEAST_GRACE = timedelta(hours=1)
+MOST_GRACE = timedelta(hours=30)
+
+
+def deadline(cron: Cron, quiet_since: datetime) -> datetime:
+    """One missed slot may be bad luck, so the next gets its chance too, unless that is days away."""
+    missed = cron.next_after(quiet_since)
+    return missed + min(cron.next_after(missed) - missed + LEAST_GRACE, MOST_GRACE)
+
+
+def update(db: Database, crons: Mapping[str, Cron], moment: datetime) -> None:
+    quiet = {name: since for name, since in schedules.quiet_since(db).items() if name in crons}
+    changed = [
+        replace(alert, state="recovered" if alert.benchmark in crons else "dismissed")
+        for alert in alerts.still_open(db)
+        if alert.kind == "stale" and quiet.get(alert.benchmark) != alert.started_at
+    ]
+    for name, since in quiet.items():
+        alert_id = digest(["stale", name, since.isoformat()])
+        if moment > deadline(crons[name], since) and not alerts.find(db, alert_id):
+            message = (
+                f"No result since {when(since)}, although it is scheduled: its runs have failed, not started, been "
+                "disturbed or been on another branch than main."
+            )
+            changed.append(Alert(alert_id, "stale", "confirmed", name, since, message))
+    alerts.save(db, changed)

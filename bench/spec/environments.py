@@ -1,0 +1,75 @@
+"""How an environment is declared: the software that a run measures, under a name that keeps its trend."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
+
+from bench.spec.errors import InputError
+from bench.spec.secrets import is_secret_name, redacted, secrets_in
+from bench.spec.settings import Role, as_text, setting
+
+USUAL_MAIN_BRANCHES = ("main", "master")
+_OF_OUR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+
+
+def _command(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise InputError('prepare is a shell command in quotes, such as "git pull && pip install -e .".')
+    return value.strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentKeys:
+    """The keys of an [environments.NAME] table, apart from `variables`."""
+
+    python: str = setting("", Role.FACT, "The interpreter. Its folder goes first on PATH. Empty: Inferwatch's own.")
+    prepare: str = setting("", Role.FACT, "A shell command that runs before each run.", normalise=_command)
+    prepare_timeout_s: float = setting(
+        3600.0, Role.INCIDENTAL, "The run fails if that takes longer.", minimum=1, maximum=86_400
+    )
+    checkout: str = setting("", Role.FACT, "A git checkout whose commit and branch are recorded.")
+    main_branch: str = setting("", Role.INCIDENTAL, "Its branch that counts as main. Empty: main or master.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment(EnvironmentKeys):
+    name: str = ""  # none for Inferwatch's own
+    variables: dict[str, str] = field(default_factory=dict)
+    folder: str = "."  # the config's
+
+    def process_variables(self) -> dict[str, str]:
+        """All that its processes get. `$NAME` in a value is the worker's variable."""
+        inherited = dict(os.environ)
+        if self.python:
+            inherited = {name: value for name, value in inherited.items() if name not in _OF_OUR_PYTHON}
+        if os.sep in self.python:
+            inherited["PATH"] = f"{Path(self.python).parent}{os.pathsep}{inherited.get('PATH', os.defpath)}"
+        return inherited | {name: Template(value).safe_substitute(inherited) for name, value in self.variables.items()}
+
+    def secrets(self) -> list[str]:
+        variables = self.process_variables()
+        named = " ".join(f"${name}" for name in self.variables if is_secret_name(name))
+        return secrets_in("\n".join([self.prepare, named, *self.variables.values()]), variables)
+
+    def facts(self) -> dict[str, str]:
+        """What the declaration says, without its secrets."""
+        stated = self.variables | ({"prepare": self.prepare} if self.prepare else {})
+        return {
+            name: "***" if is_secret_name(name) else redacted(value, self.secrets()) for name, value in stated.items()
+        }
+
+
+def parse_variables(table: object) -> dict[str, str]:
+    if not isinstance(table, Mapping):
+        raise InputError('variables must be a table, such as { TORCH_LOGS = "recompiles" }.')
+    for name, value in table.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InputError(f"{name!r} is no name for a variable. Use letters, digits and underscores.")
+        if name == "CUDA_VISIBLE_DEVICES":
+            raise InputError("Inferwatch sets CUDA_VISIBLE_DEVICES to the GPUs that a run reserves. Use gpus instead.")
+        if not isinstance(value, str | int | float) or "\0" in str(value):
+            raise InputError(f"the variable {name} must be text or a number.")
+    return {name: as_text(value) for name, value in table.items()}

@@ -1,0 +1,134 @@
+"""Simulates nights of a benchmark through the real judge and the real rule for re-runs, and counts the alerts.
+
+Hour-long disturbances, which the runs do not notice, come at random and cover 5% of all time, so they hit re-runs
+as well as nightly runs. Each makes a run 15% slower.
+"""
+
+import argparse
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from bench.analysis.changes import MIN_CHANGE
+from bench.analysis.shifts import Observation, Shift
+from bench.analysis.timings import Rule, judge_timings
+from bench.service.config import Config
+from bench.service.rechecks import next_rerun
+from storage.records import Run, Trigger
+
+CONFIG = Config(ZoneInfo("UTC"))
+START = datetime(2026, 1, 1, 2, tzinfo=UTC)
+RUN_TIME = timedelta(minutes=5)
+DAY = timedelta(days=1)
+HISTORY = 30  # nights before anything is counted
+DISTURBED_SHARE, DISTURBANCE = 0.05, 1.15
+
+Noise = Callable[[np.random.Generator], float]  # a factor around 1
+
+
+@dataclass
+class Benchmark:
+    """One timing series, where higher is worse."""
+
+    rng: np.random.Generator
+    noise: Noise
+    rule: Rule
+    nights: int
+
+    def __post_init__(self) -> None:
+        hours = 24 * (self.nights + 2)
+        self.disturbances = self.rng.uniform(-1, hours, self.rng.poisson(-np.log(1 - DISTURBED_SHARE) * hours))
+        self.observations: list[Observation] = []
+        self.runs: list[Run] = []
+
+    def night(self, number: int, level: float) -> list[Shift]:
+        """The nightly run and that day's re-runs. Gives every shift that was shown at any time of the day."""
+        moment, trigger, shown = START + number * DAY, "schedule", list[Shift]()
+        while moment < START + (number + 1) * DAY:
+            shifts = self._run(moment, "schedule" if trigger == "schedule" else "confirmation", level)
+            shown += (shift for shift in shifts if shift.is_worse and shift.certainty != "doubtful")
+            doubted = {"workload"} if any(shift.wants_more for shift in shifts) else set()
+            moment, trigger = moment + RUN_TIME + CONFIG.gap, "confirmation"
+            while doubted and not next_rerun(self.runs[-20:], doubted, None, CONFIG, moment) and moment.hour != 1:
+                moment += CONFIG.gap / 2  # yesterday's re-runs still count against the budget
+            if not next_rerun(self.runs[-20:], doubted, None, CONFIG, moment):
+                break
+        return shown
+
+    def _run(self, moment: datetime, trigger: Trigger, level: float) -> list[Shift]:
+        hour = (moment - START) / timedelta(hours=1)
+        is_disturbed = bool(((self.disturbances <= hour) & (hour < self.disturbances + 1)).any())
+        value = level * self.noise(self.rng) * (DISTURBANCE if is_disturbed else 1)
+        self.observations.append(Observation(moment.timestamp(), value, trigger == "schedule"))
+        run = Run("", "benchmark", "suite", trigger, {}, moment, "succeeded", workload_id="workload")
+        self.runs.append(replace(run, finished_at=moment + RUN_TIME))
+        return judge_timings(self.observations, self.rule)
+
+
+def steady(noise: Noise, rule: Rule, seed: int, series: int, nights: int) -> tuple[float, float, float]:
+    """Confirmed alerts and suspicions per 1,000 nights, and re-runs per night, where nothing ever changes."""
+    confirmed = suspected = reruns = 0
+    for each in range(series):
+        benchmark = Benchmark(np.random.default_rng([seed, 0, each]), noise, rule, nights)
+        seen: dict[str, set[int]] = {"confirmed": set(), "suspected": set()}
+        for night in range(nights):
+            for shift in benchmark.night(night, 100):
+                if seen[shift.certainty].isdisjoint(range(shift.earliest, shift.latest + 1)):
+                    seen[shift.certainty].add(shift.index)
+        confirmed, suspected = confirmed + len(seen["confirmed"]), suspected + len(seen["suspected"])
+        reruns += len(benchmark.runs) - nights
+    total = series * nights
+    return 1000 * confirmed / total, 1000 * suspected / total, reruns / total
+
+
+def stepped(noise: Noise, rule: Rule, seed: int, series: int, step: float) -> tuple[float, float]:
+    """The share of steps that are confirmed within a day of the first slow run, and within three."""
+    days = []
+    for each in range(series):
+        benchmark = Benchmark(np.random.default_rng([seed, 1, each]), noise, rule, HISTORY + 3)
+        for night in range(HISTORY):
+            benchmark.night(night, 100)
+        first = len(benchmark.observations)
+        shown = [benchmark.night(HISTORY + day, 100 * (1 + step)) for day in range(3)]
+        days.append([any(s.certainty == "confirmed" and s.latest >= first - 1 for s in day) for day in shown])
+    return float(np.mean([each[0] for each in days])), float(np.mean([any(each) for each in days]))
+
+
+def gaussian(sigma: float) -> Noise:
+    return lambda rng: float(np.exp(sigma * rng.normal()))
+
+
+def recorded(path: Path) -> tuple[str, Noise]:
+    """From the JSON rows of `inferwatch sql`, with a column `value`."""
+    values = np.array([row["value"] for row in json.loads(path.read_text())])
+    factors = values / np.median(values)
+    return f"{len(values)} recorded runs, {np.log(factors).std():.1%}", lambda rng: float(rng.choice(factors))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--series", type=int, default=200, help="of 100 nights each; and twice as many steps")
+    parser.add_argument("--noise", type=float, nargs="*", default=[0.01, 0.04], help="run-to-run deviations")
+    parser.add_argument("--timings", type=Path, help="also draw the noise from these recorded values")
+    parser.add_argument("--judged-with", type=int, default=1, help="the timing series of the workload")
+    arguments = parser.parse_args()
+    rule = Rule(MIN_CHANGE, CONFIG.gap.total_seconds(), arguments.judged_with)
+    noises = [(f"normal, {sigma:.1%}", gaussian(sigma)) for sigma in arguments.noise]
+    for name, noise in [*noises, *([recorded(arguments.timings)] if arguments.timings else [])]:
+        false, suspected, reruns = steady(noise, rule, arguments.seed, arguments.series, 100)
+        day, three = stepped(noise, rule, arguments.seed, 2 * arguments.series, 0.1)
+        print(
+            f"{name}: per 1,000 steady nights {false:.2f} false alerts and {suspected:.0f} suspicions; {reruns:.2f} "
+            f"re-runs a night; a 10% step is confirmed within a day {day:.0%} of the time, within three {three:.0%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

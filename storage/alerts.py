@@ -1,0 +1,58 @@
+"""Alerts, the improvements that are kept beside them, and the workloads that are in doubt."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from storage.database import Database, as_row
+from storage.records import OPEN, Alert
+
+_NEWEST_FIRST = "ORDER BY started_at DESC, metric, series_id"
+
+
+def save(db: Database, changed: Sequence[Alert]) -> None:
+    db.insert("alerts", [as_row(alert) for alert in changed], replace=True)
+
+
+def delete(db: Database, alert_id: str) -> None:
+    db.execute("DELETE FROM store.alerts WHERE alert_id = ?", alert_id)
+
+
+def find(db: Database, alert_id: str) -> Alert | None:
+    return next(iter(db.select(Alert, "FROM store.alerts WHERE alert_id = ?", alert_id)), None)
+
+
+def of_series(db: Database, series_id: str) -> list[Alert]:
+    return db.select(Alert, "FROM store.alerts WHERE series_id = ? ORDER BY started_at", series_id)
+
+
+def of_workload(db: Database, workload_id: str) -> list[Alert]:
+    query = "SELECT alerts.* FROM store.alerts JOIN store.runs USING (run_id) WHERE workload_id = ?"
+    return db.select(Alert, query, workload_id)
+
+
+def of_run(db: Database, run_id: str) -> list[Alert]:
+    """Those that it is the first to show."""
+    return db.select(Alert, f"FROM store.alerts WHERE run_id = ? {_NEWEST_FIRST}", run_id)
+
+
+def still_open(db: Database) -> list[Alert]:
+    return db.select(Alert, f"FROM store.alerts WHERE kind <> 'improvement' AND state IN {OPEN} {_NEWEST_FIRST}")
+
+
+def closed(db: Database, limit: int) -> list[Alert]:
+    return db.select(Alert, f"FROM store.alerts WHERE state NOT IN {OPEN} {_NEWEST_FIRST} LIMIT ?", limit)
+
+
+def improvements(db: Database, since: datetime) -> list[Alert]:
+    return db.select(Alert, f"FROM store.alerts WHERE kind = 'improvement' AND started_at >= ? {_NEWEST_FIRST}", since)
+
+
+def doubted_workloads(db: Database) -> set[str]:
+    return set(db.select(lambda workload_id: str(workload_id), "FROM store.doubts"))
+
+
+def set_doubt(db: Database, workload_id: str, in_doubt: bool) -> None:
+    if in_doubt:
+        db.insert("doubts", [{"workload_id": workload_id}], replace=True)
+    else:
+        db.execute("DELETE FROM store.doubts WHERE workload_id = ?", workload_id)

@@ -1,0 +1,41 @@
+"""What the scheduler remembers of each benchmark's schedule."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from storage.database import Database
+from storage.records import MAIN_BRANCH, NO_POINTS
+
+
+def last_slot(db: Database, benchmark: str, rule: str) -> datetime | None:
+    """When the schedule last fired. None if it is new, or had another rule then."""
+    query = "SELECT last_slot FROM store.schedules WHERE benchmark = ? AND rule = ?"
+    slots: list[datetime] = db.select(lambda last_slot: last_slot, query, benchmark, rule)
+    return slots[0] if slots else None
+
+
+def begin(db: Database, benchmark: str, rule: str, moment: datetime) -> None:
+    db.insert("schedules", [{"benchmark": benchmark, "rule": rule, "last_slot": moment, "since": moment}], replace=True)
+
+
+def save_last_slot(db: Database, benchmark: str, slot: datetime) -> None:
+    db.execute("UPDATE store.schedules SET last_slot = ? WHERE benchmark = ?", slot, benchmark)
+
+
+def keep_only(db: Database, benchmarks: Collection[str]) -> None:
+    """So that one which comes back is new: it has missed no slot, and is not overdue."""
+    for name in db.select(lambda benchmark: str(benchmark), "SELECT benchmark FROM store.schedules"):
+        if name not in benchmarks:
+            db.execute("DELETE FROM store.schedules WHERE benchmark = ?", name)
+
+
+def quiet_since(db: Database) -> dict[str, datetime]:
+    """For each schedule: its benchmark's last undisturbed result on main, or its own start if that is later."""
+    query = f"""
+        SELECT schedule.benchmark, coalesce(greatest(any_value(since), max(finished_at)), any_value(last_slot)) AS since
+        FROM store.schedules AS schedule LEFT JOIN (
+            FROM store.runs WHERE status = 'succeeded' AND NOT disturbed AND branch = ? AND trigger NOT IN {NO_POINTS}
+        ) USING (benchmark)
+        GROUP BY ALL
+    """
+    return dict(db.select(lambda benchmark, since: (benchmark, since), query, MAIN_BRANCH))
