@@ -62,7 +62,7 @@ def test_a_large_drop_is_suspected_at_once_and_confirmed_by_reruns_after_two_run
     observations = nightly([100, 103, 160])
     (shift,) = shown(observations)
     assert (shift.certainty, shift.wants_more) == ("suspected", True)
-    (shift,) = shown(rerun(observations, [158, 163, 161]))
+    (shift,) = shown(rerun(observations, [158, 163, 161, 159, 162]))
     assert (shift.index, shift.certainty, shift.wants_more) == (2, "confirmed", False)
 
 
@@ -169,4 +169,4 @@ def test_simulated_nights_with_busy_hours_raise_few_false_alerts_and_confirm_a_r
     false_alerts, _, reruns = simulate_alerts.steady(noise, RULE, 0, 20, 50)
     assert false_alerts <= 1
     assert reruns < 0.6
-    assert simulate_alerts.stepped(noise, RULE, 0, 40, 0.1)[0] >= 0.7
+    assert simulate_alerts.stepped(noise, RULE, 0, 150, 0.1)[0] >= 0.7

@@ -19,9 +19,9 @@ MIN_HISTORY = 2
 MIN_EVIDENCE = 3
 MAX_EVIDENCE = 8
 TRUSTED_POINTS = 12  # a level that the detector finds is real once it has this many, whatever our own test says
-DOUBTFUL_SIGMAS = 1.1
+DOUBTFUL_SIGMAS = 1.0
 P_SUSPECTED = 0.002
-P_CONFIRMED = 0.001  # for all the series of a workload together
+P_CONFIRMED = 0.0007  # for all the series of a workload together
 LARGE_CHANGE = 0.2  # is shown at once, however short the history
 SAME_CHANGE = 5  # points by which the place of a change may be uncertain
 PLAUSIBLE = 6.0  # a place whose squared error is within this many variances of the best one's
@@ -127,7 +127,9 @@ class _Walk:
             # Half of it must show in enough of them, and in the latest: a busy spell or two can move the mean.
             shows = [direction * (each - level.mean) > size / 2 for each in evidence[:k]]
             steady = shows[-1] and sum(shows) >= max(MIN_EVIDENCE, 2 * k / 3)
-            is_sure = found.p() < P_CONFIRMED / rule.series or (is_edge and lasted[k - 1] >= TRUSTED_POINTS)
+            # Early looks get little of the error rate: only a large move needs them.
+            alpha = P_CONFIRMED / rule.series * min(1.0, k / MAX_EVIDENCE) ** 3
+            is_sure = found.p() < alpha or (is_edge and lasted[k - 1] >= TRUSTED_POINTS)
             if size > least and steady and is_sure:
                 return _Move(start, level, direction, "confirmed"), blocks[k - 1][-1] + 1
             if not is_edge and (k == MAX_EVIDENCE or _has_faded(evidence[:k], level, direction, least)):
