@@ -58,7 +58,7 @@ def summary(group: Sequence[Alert]) -> None:
     with st.container(horizontal=True):
         line(first, f"{first.benchmark}{since}: {first.message}{more}")
         if first.kind != "improvement":
-            st.page_link("views/alerts.py", label="Details", query_params={"alert": first.alert_id})
+            st.page_link("views/alerts.py", label="Details", query_params={"alert": first.alert_id}, icon=widgets.ARROW)
         elif run := runs.find(service().db, str(first.run_id)):
             widgets.trend_link(run.workload_id, first.metric)
 

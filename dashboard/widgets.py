@@ -15,6 +15,7 @@ from storage.records import Run, Status
 
 REFRESH_SECONDS = 3
 MAX_COLUMNS = 6
+ARROW = ":material/arrow_forward:"
 
 Colour = Literal["red", "orange", "green", "blue", "gray"]
 
@@ -35,7 +36,7 @@ _TABLE_STYLE = """<style>
 
 
 def notice(label: str, colour: Colour, text: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="top"):
+    with st.container(horizontal=True, vertical_alignment="top", wrap=False):
         st.badge(label, color=colour)
         st.text(text, width="stretch")
 
@@ -98,7 +99,7 @@ def progress_bar(run: Run) -> None:
 
 
 def run_link(run_id: str, label: str = "Open the run") -> None:
-    st.page_link("views/runs.py", label=label, query_params={"run": run_id}, icon=":material/arrow_forward:")
+    st.page_link("views/runs.py", label=label, query_params={"run": run_id}, icon=ARROW)
 
 
 def trend_link(workload_id: str | None, metric: str | None = None) -> None:

@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 from bench.service import alerting
-from storage import runs
+from storage import alerts, runs
 from storage.connection import FILE_NAME, StorageError, connect
 from storage.database import Database
 from storage.examples import EXAMPLES
@@ -137,3 +137,20 @@ def test_every_example_finds_rows(db, tiny):
     store_run(db, suite="lookahead", cases=2, **small)
     runs.save(db, replace(store_run(db), status="failed"))
     assert [name for name, query in EXAMPLES.items() if not rows(db, query)] == []
+
+
+def test_a_database_of_the_first_format_keeps_its_alerts(home):
+    (first := home.path / "first").mkdir()
+    shutil.copy(MIGRATIONS / "001_initial.sql", first)
+    with closing(duckdb.connect(home.path / FILE_NAME)) as connection:
+        migrate(connection, first)
+        connection.execute("""
+            INSERT INTO store.runs (run_id, benchmark, suite, trigger, settings, queued_at, status, labels, branch,
+                                    started_at, identity, facts, warnings, disturbed)
+            VALUES ('r', 'b', 's', 'cli', '{}', '2026-01-01', 'succeeded', '{}', 'main',
+                    '2026-01-02', '{}', '{}', '[]', false);
+            INSERT INTO store.alerts VALUES ('a', 's', 'm', 'regression', 'suspected', 'r', 100, 80, 'Slower.')
+        """)
+    with closing(Database(home.path)) as db:
+        (alert,) = alerts.still_open(db)
+    assert (alert.benchmark, alert.started_at.day, alert.value_after, alert.message) == ("b", 2, 80, "Slower.")

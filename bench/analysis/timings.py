@@ -41,17 +41,15 @@ class _Move:
     level: Level  # that it left
     direction: int
     certainty: Certainty
+    evidence: int  # how many blocks after its own
     wants_more: bool = False
 
 
 def judge_timings(observations: Sequence[Observation], rule: Rule, accepted: Collection[float] = ()) -> list[Shift]:
     """`accepted` are the times at which someone took the level of that moment as the new normal."""
     moves = _Walk(observations, rule).moves()
-    starts = [move.start for move in moves if move.certainty == "confirmed"]
-    shifts = [
-        _measured(observations, move, next((s for s in starts if s > move.start), len(observations)), rule)
-        for move in moves
-    ]
+    stops = [*(move.start for move in moves[1:]), len(observations)]
+    shifts = [_measured(observations, move, stop, rule) for move, stop in zip(moves, stops, strict=False)]
     shifts = with_drifts(observations, shifts, rule.min_change, rule.gap_s, accepted)
     return _with_recoveries(observations, shifts, rule)
 
@@ -131,7 +129,7 @@ class _Walk:
             alpha = P_CONFIRMED / rule.series * min(1.0, k / MAX_EVIDENCE) ** 3
             is_sure = found.p() < alpha or (is_edge and lasted[k - 1] >= TRUSTED_POINTS)
             if size > least and steady and is_sure:
-                return _Move(start, level, direction, "confirmed"), blocks[k - 1][-1] + 1
+                return _Move(start, level, direction, "confirmed", k), blocks[k - 1][-1] + 1
             if not is_edge and (k == MAX_EVIDENCE or _has_faded(evidence[:k], level, direction, least)):
                 return None, stop
         # Runs that follow at once cannot confirm, but they can show that it has passed.
@@ -141,7 +139,8 @@ class _Walk:
         found = level.difference([self.observations[start].value, *evidence])
         shown = is_edge or found.p() < P_SUSPECTED or abs(found.value) > LARGE_CHANGE * abs(level.mean)
         checks = sum(not each.is_point for each in self.observations[start:])
-        return _Move(start, level, direction, "suspected" if shown else "doubtful", checks < MAX_EVIDENCE), stop
+        certainty: Certainty = "suspected" if shown else "doubtful"
+        return _Move(start, level, direction, certainty, len(evidence), checks < MAX_EVIDENCE), stop
 
     def _values(self, blocks: Iterable[Sequence[int]]) -> list[float]:
         return [median(self.observations[index].value for index in block) for block in blocks]
@@ -157,12 +156,15 @@ def _measured(observations: Sequence[Observation], move: _Move, stop: int, rule:
     """With the place and the size that everything up to the next move gives it."""
     blocks = list(islice(spread_out(observations, range(move.start, stop), rule.gap_s), WINDOW))
     values = [median(observations[index].value for index in block) for block in blocks]
-    level = move.level
-    index, earliest, latest = _locate(observations, move.start, stop, level, median(values[1:] or values))
+    level, deciding = move.level, values[1 : 1 + move.evidence] or values[:1]
+    index, earliest, latest = _locate(observations, move.start, stop, level, median(deciding))
     later = [value for block, value in zip(blocks, values, strict=True) if block[0] > max(index, move.start)]
-    found = level.difference(level.tamed(later or values[-1:]))
-    if move.direction * found.value <= 0:  # what came after has outweighed it, without a move of its own
-        found = level.difference(values[: MIN_EVIDENCE + 1])
+    found, at_first = (level.difference(level.tamed(each)) for each in (later or values[-1:], deciding))
+    # The level may have moved on since, without a move that was ever confirmed.
+    if move.direction * found.value <= 0 or (
+        index <= move.start and abs(found.value - at_first.value) > 2 * at_first.error
+    ):
+        found = at_first
     low, high = found.interval()
     after = level.mean + found.value
     return Shift(index, earliest, latest, level.mean, after, low, high, move.certainty, wants_more=move.wants_more)

@@ -41,7 +41,7 @@ def attention() -> None:
     if unsent:
         with st.container(horizontal=True):
             widgets.notice("not delivered", "red", f"A notice has not reached {unsent[0].target}: {unsent[0].error}")
-            st.page_link("views/alerts.py", label="Details")
+            st.page_link("views/alerts.py", label="Details", icon=widgets.ARROW)
     for run in failed:
         with st.container(horizontal=True):
             widgets.notice(run.status, "red", f"{run.benchmark}, {when(run.finished_at)}: {run.error}")

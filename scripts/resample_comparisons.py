@@ -1,0 +1,87 @@
+"""Counts the verdicts of `compare` on resamples of real timings, as they are and with one side made slower.
+
+Record them first, into an empty data directory, by comparing a benchmark with itself to a margin that it cannot reach:
+
+    inferwatch --home DIR compare BENCHMARK --candidate seed=0 --margin 0.01% --max-pairs 40
+
+Pairs are drawn whole, so their metrics stay correlated and their two runs stay neighbours in time.
+"""
+
+import argparse
+import random
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from bench.service.comparison import rows
+from bench.service.comparison.live import DEFAULT_PAIRS, Plan, Turn, compare_live
+from bench.service.outcome import Outcome
+from bench.spec.registry import find_metric
+from storage import history, runs
+from storage.database import Database
+from storage.records import Result, Run
+
+Recorded = tuple[Run, list[Result]]
+
+
+def recorded_pairs(folder: Path) -> list[tuple[Recorded, Recorded]]:
+    with closing(Database(folder)) as db:
+        arms = [run for run in reversed(runs.recent(db, 10_000)) if run.trigger == "comparison"]
+        found = [
+            (run, list(rows.gating(run, (r for _, r in history.results(db, run.run_id)), set()).values()))
+            for run in arms
+        ]
+    return [(a, b) for a, b in zip(found[::2], found[1::2], strict=False) if a[1] and b[1]]
+
+
+def slower(run: Run, result: Result, factor: float) -> Result:
+    metric = find_metric(run, result.metric)
+    if metric.judge != "timing" or metric.is_share or result.value is None:
+        return result
+    return replace(result, value=result.value * factor**metric.sign)
+
+
+def resampled(pairs: list[tuple[Recorded, Recorded]], factor: float, rng: random.Random) -> rows.Comparison:
+    def turns(arm: int, seed: float) -> Iterator[Turn]:
+        draws = random.Random(seed)  # the same for both arms
+        while True:
+            run, results = draws.sample(draws.choice(pairs), 2)[arm]
+            yield run, Outcome("succeeded", events=[slower(run, each, factor**arm) for each in results])
+
+    seed = rng.random()
+    arms = turns(0, seed), turns(1, seed)
+    return compare_live(rows.Comparison("", "", "", 0.05), Plan(), lambda arm: next(arms[arm]), lambda _: None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("home", type=Path)
+    parser.add_argument("--resamples", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    pairs, rng = recorded_pairs(arguments.home), random.Random(arguments.seed)
+    ratios: dict[str, list[float]] = {}
+    for (_, first), (_, second) in pairs:
+        for a, b in zip(first, second, strict=True):
+            if a.value and b.value:
+                ratios.setdefault(a.metric, []).append(a.value / b.value)
+    spreads = ", ".join(f"{name} {np.log(each).std():.1%}" for name, each in ratios.items())
+    print(
+        f"{len(pairs)} pairs, {sum(a[0].disturbed or b[0].disturbed for a, b in pairs)} disturbed, vary by: {spreads}"
+    )
+    for slowdown in (0, 0.05, 0.1):
+        found = [resampled(pairs, 1 + slowdown, rng) for _ in range(arguments.resamples)]
+        shares = ", ".join(
+            f"{name} {n / len(found):.1%}" for name, n in Counter(f.verdict for f in found).most_common()
+        )
+        rounds = median(len(each.run_ids) // 2 for each in found)
+        print(f"{slowdown:.0%} slower: {shares}; median {rounds:g} of {DEFAULT_PAIRS} pairs", flush=True)
+
+
+if __name__ == "__main__":
+    main()
