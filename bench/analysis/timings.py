@@ -23,6 +23,7 @@ DOUBTFUL_SIGMAS = 1.0
 P_SUSPECTED = 0.002
 P_CONFIRMED = 0.0007  # for all the series of a workload together
 LARGE_CHANGE = 0.2  # is shown at once, however short the history
+BACK_RUNS = 6
 SAME_CHANGE = 5  # points by which the place of a change may be uncertain
 PLAUSIBLE = 6.0  # a place whose squared error is within this many variances of the best one's
 
@@ -114,7 +115,7 @@ class _Walk:
     def _examine(self, start: int, level: Level, direction: int, is_edge: bool) -> tuple[_Move | None, int]:
         """The move, unless the evidence is against it; and where the evidence ends."""
         rule, end = self.rule, len(self.observations)
-        stop = next((edge for edge in self.edges if edge > start), end) if is_edge else end
+        stop = next((edge for edge in self.edges if edge > start), end)
         most = WINDOW if is_edge else MAX_EVIDENCE
         own, *blocks = islice(spread_out(self.observations, range(start, stop), rule.gap_s), most + 1)
         evidence, least = self._values(blocks), rule.min_change * abs(level.mean)
@@ -204,11 +205,11 @@ def _with_recoveries(observations: Sequence[Observation], given: list[Shift], ru
 
 
 def _has_crept_back(observations: Sequence[Observation], shift: Shift, gap_s: float) -> bool:
-    """Without a step. Noise gets many tries at this, so it takes three quarters of the way."""
-    points = [index for index in range(shift.latest, len(observations)) if observations[index].is_point]
-    values = [observations[block[0]].value for block in spread_out(observations, points, gap_s)]
+    """Without a step that was ever confirmed. Noise gets many tries at this, so it takes three quarters of the way."""
+    blocks = spread_out(observations, range(shift.latest, len(observations)), gap_s)
+    values = [observations[block[0]].value for block in blocks]
     limit = shift.before + (shift.after - shift.before) / 4
-    return any(fmean(values[end - TRUSTED_POINTS : end]) < limit for end in range(TRUSTED_POINTS, len(values) + 1))
+    return any(fmean(values[end - BACK_RUNS : end]) < limit for end in range(BACK_RUNS, len(values) + 1))
 
 
 def _width(shift: Shift) -> float:

@@ -42,7 +42,9 @@ def _paragraphs(found: Comparison) -> Iterator[str]:
 def _cells(row: Row) -> Sequence[str]:
     change = ""
     if row.baseline is not None and row.candidate is not None:
-        change = change_words(row.baseline, row.candidate - row.baseline, row.change_low, row.change_high, row.unit)
+        # Equal values every time do not show that they never vary.
+        bounds = (None, None) if row.change_low == row.change_high else (row.change_low, row.change_high)
+        change = change_words(row.baseline, row.candidate - row.baseline, *bounds, row.unit)
     name = f"{row.label} ({row.unit})" if row.unit not in ("", SHARE) else row.label
     verdict = f"**{row.verdict}**" if row.verdict in ("better", "worse") else row.verdict
     return (
