@@ -92,9 +92,9 @@ def last_of_workload(db: Database, workload_id: str, before: datetime | None = N
     return _first(db.select(Run, query, workload_id, before))
 
 
-def queued_since(db: Database, moment: datetime) -> list[Run]:
-    """Oldest first, and without their facts, which are most of their size."""
-    query = "SELECT * EXCLUDE (facts) FROM store.runs WHERE queued_at >= ? ORDER BY queued_at"
+def active_since(db: Database, moment: datetime) -> list[Run]:
+    """Those queued or finished since then. Oldest first, and without their facts, which are most of their size."""
+    query = "SELECT * EXCLUDE (facts) FROM store.runs WHERE greatest(queued_at, finished_at) >= ? ORDER BY queued_at"
     return db.select(Run, query, moment)
 
 

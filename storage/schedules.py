@@ -29,13 +29,13 @@ def keep_only(db: Database, benchmarks: Collection[str]) -> None:
             db.execute("DELETE FROM store.schedules WHERE benchmark = ?", name)
 
 
-def quiet_since(db: Database) -> dict[str, datetime]:
-    """For each schedule: its benchmark's last undisturbed result on main, or its own start if that is later."""
+def last_results(db: Database) -> dict[str, tuple[datetime, datetime | None]]:
+    """For each schedule: when it began, and when its benchmark last gave an undisturbed result on main."""
     query = f"""
-        SELECT schedule.benchmark, coalesce(greatest(any_value(since), max(finished_at)), any_value(last_slot)) AS since
+        SELECT schedule.benchmark, coalesce(since, last_slot) AS since, max(finished_at) AS last
         FROM store.schedules AS schedule LEFT JOIN (
             FROM store.runs WHERE status = 'succeeded' AND NOT disturbed AND branch = ? AND trigger NOT IN {NO_POINTS}
         ) USING (benchmark)
         GROUP BY ALL
     """
-    return dict(db.select(lambda benchmark, since: (benchmark, since), query, MAIN_BRANCH))
+    return dict(db.select(lambda benchmark, since, last: (benchmark, (since, last)), query, MAIN_BRANCH))

@@ -203,6 +203,14 @@ def test_a_spike_marked_as_noise_does_not_hide_a_real_change_soon_after(db, nigh
     assert rows(db, columns="state") == [["noise"], ["confirmed"]]
 
 
+@pytest.mark.parametrize("action", ["accept", "acknowledge"])
+def test_a_decision_on_a_small_step_does_not_cover_a_large_one_right_after_it(db, nights, action):
+    nights(10, 100), nights(2, 90)
+    triage(db, [alerts.still_open(db)[0].alert_id], action, "", NO_CONFIG)
+    nights(6, 50)
+    assert [(alert.state, round(alert.value_after)) for alert in alerts.still_open(db)] == [("confirmed", 50)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [((["x"], "accept", ""), "no alert 'x'"), (([], "acept", ""), "Did you mean"), (([], "noise", 3), "a note is")],
@@ -238,6 +246,13 @@ def test_a_disturbed_run_is_repeated_and_a_disturbed_confirmation_decides_nothin
     assert (rows(db, columns="state"), due(db, config, 6.3)) == ([["suspected"]], ["confirmation"])
 
 
+@pytest.mark.parametrize("rerun", [{"trigger": "repeat", "then": "disturb"}, {"trigger": "repeat", "branch": "x"}])
+def test_reruns_that_settle_nothing_come_to_an_end(home, db, rerun):
+    config = configured(home, f"confirm = {{ runs_per_day = 2 }}\n{DECLARED}")
+    store_run(db, then="disturb"), store_run(db, 0.1, **rerun), store_run(db, 0.2, **rerun)
+    assert due(db, config, 0.5) == due(db, config, 1.5) == due(db, config, 2.1) == []
+
+
 def test_the_service_confirms_a_slowdown_by_itself_and_its_reruns_are_no_points(home, monkeypatch):
     config = configured(home, f'confirm = {{ gap = "1s" }}\n{DECLARED}')
     with started(home, config) as service:
@@ -261,6 +276,8 @@ def test_a_schedule_that_has_stopped_is_one_alert_until_a_result_comes(db):
     store_run(db, 1, then="disturb"), store_run(db, 1, branch="x")
     for days in (3, 4):
         staleness.update(db, hourly, FIRST_NIGHT + timedelta(days=days))
+    schedules.begin(db, "stub", "another rule", FIRST_NIGHT + timedelta(days=3))
+    staleness.update(db, hourly, FIRST_NIGHT + timedelta(days=4))
     assert rows(db, columns="kind, state, benchmark") == [["stale", "confirmed", "stub"]]
     store_run(db, 4)
     staleness.update(db, hourly, FIRST_NIGHT + timedelta(days=4))

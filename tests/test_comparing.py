@@ -28,6 +28,8 @@ CONFIG = """\
 [environments.fast]
 [environments.slow]
 variables = { STUB_FACTOR = 0.8 }
+[environments.upgraded]
+prepare = "true"
 [benchmarks.b]
 suite = "stub"
 matrix = { environment = ["fast", "slow"] }
@@ -168,6 +170,13 @@ def test_a_run_is_checked_against_the_level_that_main_has_now(db):
     assert (found.verdict, round(found.rows[0].baseline)) == ("worse", 150)
 
 
+def test_a_run_is_not_blamed_for_a_move_that_main_has_just_made(db):
+    for night, speed in enumerate([100, 101, 99] * 3 + [70]):
+        store_run(db, night, speed=speed)
+    found = compare_stored(db, [store_run(db, 20, speed=70, branch="pr").run_id], "5%", NO_CONFIG)
+    assert (found.verdict, "main has just moved" in found.rows[0].reason) == ("inconclusive", True)
+
+
 def test_check_gates_without_a_service_or_a_history_and_its_arms_are_no_points(home):
     home.config.write_text(CONFIG)
     done = inferwatch(home, "check", "b", "--baseline", "fast", "--candidate", "slow", "--margin", "5%")
@@ -218,6 +227,7 @@ def test_two_servers_are_compared_beside_a_service_which_also_judges_stored_runs
         ("compare b --candidate size=2", "b is a matrix"),
         ("compare stub --candidate size=x", "--candidate: size must be a whole number"),
         ("check stub --candidate size=2 --margin 5", 'such as "5%"'),
+        ("check stub --candidate upgraded", "no prepare to undo that"),
         ("check stub --run x", "give either"),
         ("check --run x --candidate slow", "not for stored runs"),
     ],

@@ -61,10 +61,10 @@ def test_a_python_without_inferwatch_runs_a_suite_with_its_own_packages_only(hom
 def test_variables_reach_the_run_and_are_facts_without_their_secrets(home, monkeypatch):
     monkeypatch.setenv("HALF", "0.5")
     variables = '{ STUB_FACTOR = "$HALF", HF_TOKEN = "hunter22", INDEX = "https://me:letmein@example.com" }'
-    run, log = run_in(home, f'variables = {variables}\nprepare = "echo $HF_TOKEN $INDEX"')
+    run, log = run_in(home, f'variables = {variables}\nprepare = "echo $HF_TOKEN $INDEX Bearer abc123"')
     assert (run.facts["STUB_FACTOR"], run.facts["HF_TOKEN"]) == ("$HALF", "***")
     assert "prepare | *** https://me:***@example.com" in log
-    assert not any(secret in repr(run) for secret in ("hunter22", "letmein"))
+    assert not any(secret in repr(run) for secret in ("hunter22", "letmein", "abc123"))
     assert json.loads(inferwatch(home, "sql", "SELECT value, environment FROM results", "--format", "json").stdout) == [
         {"value": 50, "environment": "e"}
     ]
@@ -75,6 +75,11 @@ def test_a_new_commit_stays_on_the_trend_and_a_confirmation_does_not_prepare(hom
     first, second, third = (run_in(home, table, trigger)[0] for trigger in ("cli", "schedule", "confirmation"))
     assert first.commit != second.commit == third.commit == git(checkout, "rev-parse", "HEAD")
     assert (first.workload_id, first.branch, first.facts["checkout_branch"]) == (second.workload_id, "main", "master")
+
+
+def test_a_confirmation_prepares_if_another_environment_may_have_replaced_its_software(home):
+    run_in(home, 'prepare = "touch prepared"\n[environments.other]\nprepare = "true"', "confirmation")
+    assert (home.path / "prepared").exists()
 
 
 def test_another_branch_has_its_own_series_unless_it_counts_as_main(home, checkout):

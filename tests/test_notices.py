@@ -51,7 +51,9 @@ def service(home, receiver, monkeypatch):
 
 def fail(service, hours_ago, trigger="schedule", error="No such model."):
     run, _ = prepare(RunRequest("stub"), NO_CONFIG, trigger)
-    record(service.db, replace(run, queued_at=now() - timedelta(hours=hours_ago)), Outcome("failed", error), NO_CONFIG)
+    failed_at = now() - timedelta(hours=hours_ago)
+    outcome = Outcome("failed", error, finished_at=failed_at)
+    record(service.db, replace(run, queued_at=failed_at - timedelta(days=3)), outcome, NO_CONFIG)
     return run.run_id
 
 

@@ -49,6 +49,10 @@ def test_small_losses_add_up_and_their_undoing_recovers():
     assert shifts[0].earliest == 2
 
 
+def test_a_rate_that_is_over_halfway_back_has_recovered():
+    assert worse(judge_rate([wrong([]), wrong(range(10)), wrong(range(4))])) == [(1, "confirmed", True)]
+
+
 def test_an_invariant_alerts_at_its_first_violation_even_in_the_first_run():
     assert worse(judge_invariant(plain(0.1), 0)) == [(0, "confirmed", False)]
     assert worse(judge_invariant(plain(0, 0, 0.2, 0.2, 0.1), 0)) == [(2, "confirmed", False)]

@@ -124,6 +124,16 @@ def test_small_slowdowns_that_add_up_are_one_drift_from_a_robust_older_level(see
     assert (shift.before, shift.after) == pytest.approx((100, 133), abs=3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slide_that_is_measured_again_every_night_is_one_shift_throughout(seed):
+    benchmark = simulate_alerts.Benchmark(np.random.default_rng(seed), simulate_alerts.gaussian(0.01), RULE, 60)
+    benchmark.disturbances = np.array([])
+    for night in range(60):
+        benchmark.night(night, 100 * 1.003 ** max(0, night - 10))
+        assert len(confirmed(benchmark.observations)) <= 1
+    assert confirmed(benchmark.observations)[0].gradual
+
+
 def test_a_drift_goes_on_from_the_level_that_was_accepted():
     observations = nightly(100 * 1.003 ** np.arange(100))
     first, second = confirmed(observations, accepted=[49.5 * DAY])

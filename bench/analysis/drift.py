@@ -1,6 +1,7 @@
 """Finds slides that no single step accounts for, against the best level that a series has held."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
@@ -17,6 +18,7 @@ SPAN = 10  # values whose median is a level
 LAG = 5  # the noise is taken between runs this far apart, so that noise which lingers counts in full
 DRIFT_SIGMAS = 4.0
 ABRUPT_SIGMAS = 3.0
+CHAIN_POINTS = 25
 LINE_ADVANTAGE = 4.0  # variances by which a line must fit better than one step
 
 
@@ -32,7 +34,10 @@ def with_drifts(
     firsts = [block[0] for block in blocks]
     values = np.array([median(observations[index].value for index in block) for block in blocks])
     places = [int(np.searchsorted(firsts, step.index)) for step in steps]
-    abrupt = [_is_abrupt(values, place, min_change) for place in places]
+    abrupt = [
+        not (step.slight and step.is_worse) and _is_abrupt(values, place, min_change)
+        for place, step in zip(places, steps, strict=True)
+    ]
     cuts = {
         place
         for place, step, is_so in zip(places, steps, abrupt, strict=True)
@@ -52,7 +57,33 @@ def with_drifts(
             inside = range(start + max(0, first - SPAN), start + end + 1)
             absorbed |= {i for i, place in enumerate(places) if place in inside and steps[i].is_worse and not abrupt[i]}
     kept = [step for i, step in enumerate(steps) if i not in absorbed]
-    return sorted([*kept, *drifts], key=lambda shift: shift.index)
+    return _chained(observations, sorted([*kept, *drifts], key=lambda shift: shift.index), accepted)
+
+
+def _chained(observations: Sequence[Observation], shifts: list[Shift], accepted: Collection[float]) -> list[Shift]:
+    """A slide shows first as slight steps soon after one another. They are one shift, and so one alert."""
+    joined: list[Shift] = []
+    for shift in shifts:
+        last = next((each for each in reversed(joined) if each.certainty == "confirmed"), None)
+        if (
+            not last
+            or last.recovered
+            or not all(each.is_worse and (each.slight or each.gradual) for each in (last, shift))
+        ):
+            joined.append(shift)
+            continue
+        began, ended = (observations[index].seconds for index in (last.index, max(shift.index, shift.latest)))
+        apart = sum(each.is_point for each in observations[last.latest : shift.index])
+        if apart > CHAIN_POINTS or any(began <= time < ended for time in accepted):
+            joined.append(shift)
+        elif shift.certainty == "confirmed":
+            low, high = (
+                None if each is None else each + shift.before - last.before for each in (shift.low, shift.high)
+            )
+            end = shift if shift.latest >= last.latest else last
+            whole = replace(last, latest=end.latest, after=end.after, gradual=True, recovered=shift.recovered)
+            joined[joined.index(last)] = replace(whole, low=low, high=high) if end is shift else whole
+    return joined
 
 
 def _is_abrupt(values: Array, place: int, min_change: float) -> bool:

@@ -53,13 +53,14 @@ def _halfway(shift: Shift, floor: float) -> float:
 def judge_rate(observations: Sequence[Observation]) -> list[Shift]:
     """Each point against the first of its level, case by case, so that small losses add up."""
     known = [index for index, each in enumerate(observations) if each.cases]
-    shifts, reference = [], None
+    shifts, reference = list[Shift](), None
     for place, index in enumerate(known):
         each = observations[index]
         if not each.is_point:
             continue
         reference = reference or each
-        if (p := paired_p(reference, each)) > P_SUSPECTED:
+        is_back = any(last.is_worse and each.value < (last.before + last.after) / 2 for last in shifts[-1:])
+        if (p := 0.0 if is_back else paired_p(reference, each)) > P_SUSPECTED:
             continue
         interval = paired_difference(reference, each).interval()
         shift = Shift(

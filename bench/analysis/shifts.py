@@ -31,6 +31,7 @@ class Shift:
     high: float | None = None
     certainty: Certainty = "confirmed"
     gradual: bool = False
+    slight: bool = False  # small enough to be a piece of a slide
     wants_more: bool = False  # another run could settle it
     recovered: bool = False
     is_recovery: bool = False  # an improvement that only undoes an earlier shift

@@ -24,6 +24,7 @@ P_SUSPECTED = 0.002
 P_CONFIRMED = 0.0007  # for all the series of a workload together
 LARGE_CHANGE = 0.2  # is shown at once, however short the history
 BACK_RUNS = 6
+SLIGHT_CHANGES, SLIGHT_SIGMAS = 2.5, 5.0  # a slide passes for steps of about one of the first, or three of the second
 SAME_CHANGE = 5  # points by which the place of a change may be uncertain
 PLAUSIBLE = 6.0  # a place whose squared error is within this many variances of the best one's
 
@@ -48,19 +49,20 @@ class _Move:
 
 def judge_timings(observations: Sequence[Observation], rule: Rule, accepted: Collection[float] = ()) -> list[Shift]:
     """`accepted` are the times at which someone took the level of that moment as the new normal."""
-    moves = _Walk(observations, rule).moves()
+    moves = _Walk(observations, rule).moves(accepted)
     stops = [*(move.start for move in moves[1:]), len(observations)]
     shifts = [_measured(observations, move, stop, rule) for move, stop in zip(moves, stops, strict=False)]
     shifts = with_drifts(observations, shifts, rule.min_change, rule.gap_s, accepted)
     return _with_recoveries(observations, shifts, rule)
 
 
-def standing_level(observations: Sequence[Observation], rule: Rule) -> Level:
-    """Where the series is at its end. A move that is not confirmed yet counts as one more sign of noise."""
-    last = next((move for move in reversed(_Walk(observations, rule).moves()) if move.certainty == "confirmed"), None)
-    if not last:
-        return Level.of([each.value for each in observations if each.is_point])
-    return Level.of([each.value for each in observations[last.start + 1 :]], last.level)
+def standing_level(observations: Sequence[Observation], rule: Rule) -> tuple[Level, bool]:
+    """The series' last confirmed level, and whether it seems to have left that since."""
+    moves = _Walk(observations, rule).moves()
+    has_moved = any(move.certainty == "suspected" for move in moves)
+    if not (last := next((move for move in reversed(moves) if move.certainty == "confirmed"), None)):
+        return Level.of([each.value for each in observations if each.is_point]), has_moved
+    return Level.of([each.value for each in observations[last.start + 1 :]], last.level), has_moved
 
 
 class _Walk:
@@ -72,14 +74,16 @@ class _Walk:
         changes = find_changes([observations[index].value for index in self.points], rule.min_change)
         self.edges = {self.points[change.index]: _sign(change.after - change.before) for change in changes}
 
-    def moves(self) -> list[_Move]:
+    def moves(self, accepted: Collection[float] = ()) -> list[_Move]:
         confirmed: list[_Move] = []
         pending: dict[int, _Move] = {}  # by direction. What follows one of these is its evidence, and no history.
         history: list[float] = []
-        resume = 0
+        resume, restarts = 0, sorted(accepted)
         for index in self.points:
             if index < resume:
                 continue
+            while restarts and restarts[0] < self.observations[index].seconds:  # a slide's older runs are no level
+                history, restarts = history[-SAME_CHANGE:], restarts[1:]
             value, last = self.observations[index].value, confirmed[-1] if confirmed else None
             if len(history) >= MIN_HISTORY:
                 level = Level.of(history, last.level if last else None)
@@ -168,7 +172,9 @@ def _measured(observations: Sequence[Observation], move: _Move, stop: int, rule:
         found = at_first
     low, high = found.interval()
     after = level.mean + found.value
-    return Shift(index, earliest, latest, level.mean, after, low, high, move.certainty, wants_more=move.wants_more)
+    slight = abs(found.value) < max(SLIGHT_CHANGES * rule.min_change * abs(level.mean), SLIGHT_SIGMAS * level.sigma)
+    shift = Shift(index, earliest, latest, level.mean, after, low, high, move.certainty)
+    return replace(shift, wants_more=move.wants_more, slight=slight)
 
 
 def _locate(
@@ -206,8 +212,10 @@ def _with_recoveries(observations: Sequence[Observation], given: list[Shift], ru
 
 def _has_crept_back(observations: Sequence[Observation], shift: Shift, gap_s: float) -> bool:
     """Without a step that was ever confirmed. Noise gets many tries at this, so it takes three quarters of the way."""
-    blocks = spread_out(observations, range(shift.latest, len(observations)), gap_s)
+    blocks = spread_out(observations, range(shift.index if shift.gradual else shift.latest, len(observations)), gap_s)
     values = [observations[block[0]].value for block in blocks]
+    if shift.gradual:  # which began low
+        values = values[-BACK_RUNS:] if len(values) > 2 * BACK_RUNS else []
     limit = shift.before + (shift.after - shift.before) / 4
     return any(fmean(values[end - BACK_RUNS : end]) < limit for end in range(BACK_RUNS, len(values) + 1))
 

@@ -42,6 +42,7 @@ def compare_variants(arguments: Namespace, target: str, home: Home, config: Conf
     with local.reserved(config, [job for _, job in prepared], cancel) as reservations:
         if not reservations:
             raise KeyboardInterrupt
+        share_a_place = _overwrite_each_other(*reservations)
 
         def take_turn(arm: int) -> Turn:
             first, job = prepared[arm]
@@ -55,7 +56,7 @@ def compare_variants(arguments: Namespace, target: str, home: Home, config: Conf
                 on_progress=lambda _: None,
                 prepare=arm in unprepared,
             )
-            if _overwrite_each_other(*reservations):
+            if share_a_place:
                 unprepared.add(1 - arm)
             elif reservations[0].environment == reservations[1].environment:
                 unprepared.clear()
@@ -79,10 +80,14 @@ def _plan(arguments: Namespace) -> Plan:
 def _overwrite_each_other(first: Reservation, second: Reservation) -> bool:
     """Two environments that are prepared in one place: each must be prepared again after the other."""
     one, other = first.environment, second.environment
-    same_python = one.python == other.python and bool(one.python or not first.server)
-    same_place = same_python or (one.checkout == other.checkout and bool(one.checkout))
-    same_server = bool(first.server and second.server and first.server.name == second.server.name and first.server.url)
-    return one != other and (same_place or same_server)
+    same_server = first.server and second.server and first.server.name == second.server.name and first.server.url
+    shared = one.shares_place_with(other, in_process=not first.server) or bool(same_server and one != other)
+    if shared and bool(one.prepare) != bool(other.prepare):
+        raise InputError(
+            f"preparing {(one if one.prepare else other).name} would replace what the other variant measures, "
+            "which has no prepare to undo that. Give it one, or give them a python and a checkout each."
+        )
+    return shared
 
 
 def _variant(target: str, common: dict[str, str], words: Sequence[str], config: Config) -> RunRequest:

@@ -20,6 +20,7 @@ from storage.database import Database
 from storage.records import MAIN_BRANCH, Alert, AlertKind, AlertState, Params, Run
 
 LOAD_RUNS = 3  # on each side of a change, for the load
+OUTGROWN = 1.5
 FINAL: tuple[AlertState, ...] = ("accepted", "noise")  # a person's word stands, whatever comes later
 
 RunOf = Callable[[str], Run]
@@ -173,9 +174,7 @@ def _reconciled(stored: Sequence[Alert], found: Sequence[_Found]) -> tuple[list[
     for i, each in enumerate(found):
         new = each.alert
         if before := heirs.get(i):
-            stands = before.state in FINAL or (before.state == "acknowledged" and new.state != "recovered")
-            kept = {name: getattr(before, name) for name in ("alert_id", "note", "triaged_at", "notice_id")}
-            current.append(replace(new, **kept, state=before.state if stands else new.state))
+            current.append(_continued(before, new))
         else:
             ids = (digest([_family(new), new.series_id, new.run_id, salt]) for salt in count())
             current.append(replace(new, alert_id=next(each for each in ids if each not in taken)))
@@ -184,11 +183,28 @@ def _reconciled(stored: Sequence[Alert], found: Sequence[_Found]) -> tuple[list[
     return current, gone
 
 
+def _continued(old: Alert, new: Alert) -> Alert:
+    if old.state in FINAL:  # with the figures that the decision was about
+        return old
+    if old.state == "acknowledged" and _has_outgrown(old, new):
+        old = replace(old, state="confirmed", notice_id=None)
+    state = old.state if old.state == "acknowledged" and new.state != "recovered" else new.state
+    return replace(
+        new, alert_id=old.alert_id, state=state, note=old.note, triaged_at=old.triaged_at, notice_id=old.notice_id
+    )
+
+
+def _has_outgrown(old: Alert, new: Alert) -> bool:
+    """Whether a step is now much larger than what someone decided about."""
+    was, now = (abs((each.value_after or 0) - (each.value_before or 0)) for each in (old, new))
+    return new.kind == "regression" and now > OUTGROWN * was
+
+
 def _is_same(old: Alert, new: _Found) -> bool:
     # What was closed as no change must not swallow a real one that follows it.
     first, last = new.plausible if old.state in ("noise", "dismissed") else new.near
     alike = (old.series_id, _family(old)) == (new.alert.series_id, _family(new.alert))
-    return alike and first <= old.started_at <= last
+    return alike and first <= old.started_at <= last and not (old.state in FINAL and _has_outgrown(old, new.alert))
 
 
 def _family(alert: Alert) -> AlertKind:

@@ -131,7 +131,7 @@ class Dispatcher:
                 cache_dir=self._home.cache,
                 cancel=active.stop,
                 on_progress=lambda progress: self.progress.__setitem__(run.run_id, progress),
-                prepare=run.trigger not in RERUNS,  # those are to measure what the run before them did
+                prepare=run.trigger not in RERUNS or self._may_be_replaced(reservation),
             )
             if outcome.status == "cancelled" and not active.cancelled:
                 runs.save(self._db, run)
@@ -147,6 +147,11 @@ class Dispatcher:
             with self._lock:
                 del self._active[run.run_id]
             self.wake()
+
+    def _may_be_replaced(self, reservation: Reservation) -> bool:
+        """A re-run is to measure what the run before it did, so it is prepared only if another may have undone that."""
+        own, others = reservation.environment, self._config.environments.values()
+        return any(each.prepare and own.shares_place_with(each, in_process=not reservation.server) for each in others)
 
     def _end(self, run: Run, outcome: Outcome) -> None:
         record(self._db, run, outcome, self._config)

@@ -16,7 +16,7 @@ DAY = timedelta(days=1)
 def due(db: Database, config: Config, moment: datetime) -> Iterator[tuple[Run, Trigger]]:
     """Each run to do again now. Only the config's benchmarks: nobody expects an ad-hoc run to come back."""
     by_benchmark = defaultdict(list)
-    for run in runs.queued_since(db, moment - max(2 * DAY, config.gap * (config.reruns_per_day + 1))):
+    for run in runs.active_since(db, moment - max(2 * DAY, config.gap * (config.reruns_per_day + 1))):
         by_benchmark[run.benchmark].append(run)
     doubted, benchmarks = alerts.doubted_workloads(db), config.benchmarks
     for name in by_benchmark.keys() & benchmarks.keys():
@@ -30,7 +30,7 @@ def next_rerun(
 ) -> tuple[Run, Trigger] | None:
     """From one benchmark's recent runs, oldest first."""
     own = [run for run in recent if run.trigger != "comparison" and run.branch == MAIN_BRANCH]
-    reruns = [run for run in own if run.trigger in RERUNS]
+    reruns = [run for run in recent if run.trigger in RERUNS]  # also those that found the checkout on a branch
     if any(run.status in PENDING for run in own) or (
         schedule and schedule.next_after(moment) < moment + config.gap / 2
     ):
@@ -40,8 +40,11 @@ def next_rerun(
         is_spoilt = point.disturbed and point.trigger in (*SCHEDULED, "repeat")
         if not is_spoilt and workload_id not in doubted:
             continue
-        # Re-runs that failed have no workload, and wait and count like the others.
-        since = [run for run in reruns if run.queued_at > point.queued_at]
+        # Re-runs that failed have no workload, and wait and count like the others. A repeat brings no new budget.
+        origins = (run for run in reversed(own) if run.workload_id == workload_id and run.trigger not in RERUNS)
+        if not (origin := next(origins, None)):
+            continue
+        since = [run for run in reruns if run.queued_at > origin.queued_at]
         last = max(run.finished_at or run.queued_at for run in (point, *since))
         spent = max(len(since), sum(run.queued_at > moment - DAY for run in reruns))
         if moment >= last + config.gap and spent < config.reruns_per_day:

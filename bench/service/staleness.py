@@ -22,15 +22,17 @@ def deadline(cron: Cron, quiet_since: datetime) -> datetime:
 
 
 def update(db: Database, crons: Mapping[str, Cron], moment: datetime) -> None:
-    quiet = {name: since for name, since in schedules.quiet_since(db).items() if name in crons}
-    changed = [
-        replace(alert, state="recovered" if alert.benchmark in crons else "dismissed")
-        for alert in alerts.still_open(db)
-        if alert.kind == "stale" and quiet.get(alert.benchmark) != alert.started_at
-    ]
-    for name, since in quiet.items():
+    known = {name: times for name, times in schedules.last_results(db).items() if name in crons}
+    stale, changed = {alert.benchmark: alert for alert in alerts.still_open(db) if alert.kind == "stale"}, []
+    for name, alert in stale.items():
+        if name not in crons:
+            changed.append(replace(alert, state="dismissed"))
+        elif name in known and (last := known[name][1]) and last > alert.started_at:
+            changed.append(replace(alert, state="recovered"))
+    for name, (began, last) in known.items():
+        since = max(began, last or began)
         alert_id = digest(["stale", name, since.isoformat()])
-        if moment > deadline(crons[name], since) and not alerts.find(db, alert_id):
+        if name not in stale and moment > deadline(crons[name], since) and not alerts.find(db, alert_id):
             message = (
                 f"No result since {when(since)}, although it is scheduled: its runs have failed, not started, been "
                 "disturbed or been on another branch than main."

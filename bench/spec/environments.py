@@ -49,6 +49,11 @@ class Environment(EnvironmentKeys):
             inherited["PATH"] = f"{Path(self.python).parent}{os.pathsep}{inherited.get('PATH', os.defpath)}"
         return inherited | {name: Template(value).safe_substitute(inherited) for name, value in self.variables.items()}
 
+    def shares_place_with(self, other: "Environment", *, in_process: bool) -> bool:
+        """Whether preparing one replaces the other's software. A server does not use Inferwatch's own Python."""
+        same_python = self.python == other.python and bool(self.python or in_process)
+        return self != other and (same_python or (self.checkout == other.checkout and bool(self.checkout)))
+
     def secrets(self) -> list[str]:
         variables = self.process_variables()
         named = " ".join(f"${name}" for name in self.variables if is_secret_name(name))

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 # The values after --api-key, HF_TOKEN= and the like, up to the next flag; variables with such names; a URL's password.
-_NAME = "(?:key|token|secret|password)"
+_NAME = "(?:key|token|secret|password|passwd|_pat)"
 _VALUE = r"""["']?[^\s"';&|)-][^\s"';&|)]*["']?"""
 _SECRET = re.compile(
-    rf"{_NAME}[\"']?=({_VALUE})|--\S*{_NAME}((?:[ \t]+{_VALUE})+)|(\$\{{?\w*{_NAME}\b)|://(?:[^\s/:@]*:)?([^\s/@]+)@",
+    rf"{_NAME}[\"']?=({_VALUE})|--\S*{_NAME}((?:[ \t]+{_VALUE})+)|(\$\{{?\w*{_NAME}\b)|://(?:[^\s/:@]*:)?([^\s/@]+)@"
+    rf"|\bBearer[ \t]+({_VALUE})",
     re.IGNORECASE,
 )
 _SHORTEST = 4  # masking "1" would mangle every log

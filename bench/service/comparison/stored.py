@@ -25,6 +25,7 @@ from storage.records import PENDING, Result, Run
 
 MIN_HISTORY = 5
 _NO_HISTORY = f"it takes {MIN_HISTORY} other undisturbed runs on main to know the run-to-run spread"
+_HAS_MOVED = "main has just moved, and its new level is not confirmed yet"
 _DISTURBED = "a run was disturbed"
 
 JudgeTiming = Callable[[Metric, Result, Result, float], Contrast]  # the last is its alpha
@@ -48,7 +49,7 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, margin: float, 
 
     def timing(metric: Metric, old: Result, new: Result, alpha: float) -> Contrast:
         sides = (baseline, old), (candidate, new)
-        levels = [_level(db, run, result, config, {baseline_id, candidate_id}) for run, result in sides]
+        levels = [_level(db, run, result, config, {baseline_id, candidate_id})[0] for run, result in sides]
         if not (levels[0] and levels[1]) or baseline.disturbed or candidate.disturbed:
             return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if all(levels) else _NO_HISTORY)
         before, after = old.value or 0.0, new.value or 0.0
@@ -68,8 +69,10 @@ def _against_main(db: Database, run_id: str, margin: float, config: Config) -> C
     run = _finished(db, run_id)
 
     def timing(metric: Metric, old: Result, new: Result, alpha: float) -> Contrast:
-        if not (level := _level(db, run, new, config, {run_id}, run.started_at)) or run.disturbed:
-            return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if level else _NO_HISTORY)
+        level, has_moved = _level(db, run, new, config, {run_id}, run.started_at)
+        if not level or has_moved or run.disturbed:
+            reason = _NO_HISTORY if not level else _HAS_MOVED if has_moved else _DISTURBED
+            return Contrast("inconclusive", old.value, new.value, reason=reason)
         return of_difference(level.mean, level.difference([new.value or 0.0]), rows.scale_of(metric, margin), alpha)
 
     empty = Comparison(run.benchmark, "main's history", f"run {run_id}", margin)
@@ -126,8 +129,8 @@ def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, ti
 
 def _level(
     db: Database, run: Run, result: Result, config: Config, without: set[str], until: datetime | None = None
-) -> Level | None:
-    """Of the result's series on main. None with too little history."""
+) -> tuple[Level | None, bool]:
+    """Of the result's series on main, or None with too little history; and whether main seems to have left it."""
     metric = find_metric(run, result.metric)
     points = history.points(
         db, series_id(main_workload(run.identity), result.metric, result.params), confirmations=True
@@ -138,5 +141,5 @@ def _level(
         if counts(point, metric) and point.run_id not in without and (not until or point.started_at < until)
     ]
     if sum(each.is_point for each in observations) < MIN_HISTORY:
-        return None
+        return None, False
     return standing_level(observations, rule_for(run.benchmark, metric, config, 1))
