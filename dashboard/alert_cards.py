@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from bench.service import explaining
+from bench.service import explaining, pins
 from bench.service.alerting import FINAL
 from bench.service.triage import MAX_NOTE
 from bench.spec.display import literal, when
@@ -29,7 +29,7 @@ COLOURS: dict[AlertState, widgets.Colour] = {
 }
 _ACTIONS = {
     "acknowledge": ("Acknowledge", "Someone is on it. It stays open until it recovers."),
-    "accept": ("Accept as the new level", "The change is real and will stay."),
+    "accept": ("Accept as the new level", "The change is real and will stay. New outputs become the pinned ones."),
     "noise": ("Mark as noise", "There is no real change, so stop measuring it again."),
     "reopen": ("Reopen", "Take the decision back."),
 }
@@ -46,7 +46,13 @@ def grouped(alerts: Sequence[Alert]) -> list[list[Alert]]:
 
 def line(alert: Alert, text: str) -> None:
     if alert.kind == "improvement":
-        widgets.notice("improvement", "green", text)
+        run = runs.find(service().db, str(alert.run_id))
+        if run and (changed := pins.changed_outputs(service().db, run)):
+            widgets.notice(
+                "outputs changed too", "orange", f"{text} It may be no gain: see {changed.benchmark}'s alert."
+            )
+        else:
+            widgets.notice("improvement", "green", text)
     else:
         widgets.notice(f"{alert.state} {alert.kind}", COLOURS[alert.state], text)
 

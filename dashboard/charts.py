@@ -106,3 +106,32 @@ def load_chart(results: Sequence[Result]) -> alt.LayerChart | None:
         base.mark_text(align="left", dx=8, dy=-9).encode(text="At:N"),
     ]
     return alt.LayerChart(layer=layers, height=380)
+
+
+def position_chart(results: Sequence[Result]) -> alt.Chart | None:
+    """Acceptance along a draft: a panel for each setting, and a line for each category."""
+    rows = [
+        {
+            "Position": each.params["position"],
+            "share": each.value,
+            "Accepted": estimate(each),
+            "Prompts": each.params.get("category", "all"),
+        }
+        | {"Setting": point_label({k: v for k, v in each.params.items() if k not in ("position", "category")})}
+        for each in results
+        if "position" in each.params
+    ]
+    if not rows:
+        return None
+    names = list(dict.fromkeys(row["Prompts"] for row in rows))
+    colours = alt.Scale(domain=names, range=[GREY, *PALETTE]) if len(names) <= 1 + len(PALETTE) else alt.Undefined
+    chart: alt.Chart = alt.Chart(pd.DataFrame(rows), width=300, height=200).mark_line(point=True)
+    return chart.encode(
+        x=alt.X("Position:O", title="Position in the draft", axis=alt.Axis(labelAngle=0)),
+        y=alt.Y(
+            "share:Q", title="Accepted at least that far", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%")
+        ),
+        color=alt.Color("Prompts:N", scale=colours),
+        facet=alt.Facet("Setting:N", title=None, columns=3, sort=None),
+        tooltip=["Prompts:N", "Position:O", "Accepted:N"],
+    )

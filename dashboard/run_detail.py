@@ -4,13 +4,13 @@ import pandas as pd
 import streamlit as st
 
 from bench.service.answers import cell_text
-from bench.spec.display import literal, point_label, when
+from bench.spec.display import literal, number, point_label, top_words, when
 from bench.spec.settings import as_text
 from dashboard import alert_cards, widgets, words
-from dashboard.charts import load_chart
+from dashboard.charts import load_chart, position_chart
 from dashboard.state import service
 from storage import alerts, history, runs
-from storage.records import PENDING, Run
+from storage.records import CONCLUSION, PENDING, Run
 
 
 def show_run(run: Run) -> None:
@@ -63,8 +63,11 @@ def _live(drawn: Run) -> None:
 
 
 def _curve(run: Run) -> None:
-    if chart := load_chart([result for _, result in history.results(service().db, run.run_id)]):
-        st.altair_chart(chart, width="stretch")
+    results = [result for _, result in history.results(service().db, run.run_id)]
+    if curve := load_chart(results):
+        st.altair_chart(curve, width="stretch")
+    if positions := position_chart(results):
+        st.altair_chart(positions, width="content")
 
 
 def _log(run: Run, last_lines: int = 0) -> None:
@@ -77,13 +80,25 @@ def _log(run: Run, last_lines: int = 0) -> None:
 def _details(run: Run) -> None:
     kinds: dict[str, list[dict[str, str]]] = {}
     for detail in runs.details(service().db, run.run_id):
-        data = {name.replace("_", " ").capitalize(): cell_text(value) for name, value in detail.data.items()}
+        if detail.kind == CONCLUSION:  # those are above
+            continue
+        shown = {name: value for name, value in detail.data.items() if name not in ("tokens", "timings")}
+        data = {name.replace("_", " ").capitalize(): _cell(value) for name, value in shown.items()}
         row = {"Case": detail.case_id, "Arm": detail.arm, "At": point_label(detail.params), **data}
         kinds.setdefault(detail.kind, []).append(row)
-    for kind, rows in kinds.items():
+    for kind, rows in sorted(kinds.items(), key=lambda item: item[0] == "transcript"):
         st.text(kind.replace("_", " ").capitalize())
         st.dataframe(pd.DataFrame(rows).fillna(""), hide_index=True)
     st.caption("Double-click a cell to read all of it." if kinds else "This run left no details.")
+
+
+def _cell(value: object) -> str:
+    match value:
+        case float():
+            return number(value)
+        case [[str(), float()], *_]:
+            return top_words(value)  # type: ignore[arg-type]
+    return cell_text(value)
 
 
 def _samples(run: Run) -> None:

@@ -55,8 +55,8 @@ def results_tables(run: Run, *, headline: bool) -> None:
     """A row for each point of the parameters, and a column for each headline metric, or for each other one."""
     points: dict[str, dict[str, str]] = {}
     for _, result in history.results(service().db, run.run_id):
-        metric = find_metric(run, result.metric)
-        if metric.headline == headline:
+        metric = find_metric(run, result.metric, result.params)
+        if metric.headline == headline and "position" not in result.params:  # those have a chart
             points.setdefault(point_label(result.params), {})[words.heading(metric)] = words.estimate(result)
     tables: dict[tuple[str, ...], list[list[str]]] = {}
     for point, cells in points.items():
@@ -68,7 +68,9 @@ def results_tables(run: Run, *, headline: bool) -> None:
 
 
 def verdicts(run: Run, *, passed_too: bool) -> None:
-    """The run's checks and warnings."""
+    """The run's conclusions, checks and warnings."""
+    for text in runs.conclusions(service().db, run.run_id):
+        notice("finding", "blue", text)
     for check in runs.checks(service().db, run.run_id):
         if not check.passed:
             notice("check failed", "red", check.message)

@@ -18,6 +18,7 @@ RERUNS: tuple[Trigger, ...] = ("repeat", "confirmation")
 NO_POINTS: tuple[Trigger, ...] = ("confirmation", "comparison")
 OPEN: tuple[AlertState, ...] = ("suspected", "confirmed", "acknowledged")
 MAIN_BRANCH = "main"
+CONCLUSION = "conclusion"  # a kind of detail
 
 
 def now() -> datetime:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from storage.database import Database, as_row
-from storage.records import MAIN_BRANCH, NO_POINTS, RERUNS, SCHEDULED, Check, Detail, Run, Sample
+from storage.records import CONCLUSION, MAIN_BRANCH, NO_POINTS, RERUNS, SCHEDULED, Check, Detail, Run, Sample
 
 _IS_POINT = f"status = 'succeeded' AND trigger NOT IN {NO_POINTS}"
 
@@ -118,6 +118,11 @@ def samples(db: Database, run_id: str) -> list[Sample]:
 
 def details(db: Database, run_id: str) -> list[Detail]:
     return db.select(Detail, _records_of("details"), run_id)
+
+
+def conclusions(db: Database, run_id: str) -> list[str]:
+    query = "SELECT data ->> 'text' AS text FROM store.details WHERE run_id = ? AND kind = ? ORDER BY position"
+    return db.select(lambda text: str(text), query, run_id, CONCLUSION)
 
 
 def checks(db: Database, run_id: str) -> list[Check]:

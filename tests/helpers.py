@@ -20,7 +20,7 @@ from bench.service.service import Service
 from bench.spec.events import Caution, decode, encode
 from bench.suites.child import measure
 from storage import runs
-from storage.records import PENDING, Result
+from storage.records import PENDING, Detail, Result
 
 PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
 NO_CONFIG = Config(ZoneInfo("UTC"))
@@ -90,11 +90,12 @@ def ended(service, run_id):
     return runs.find(service.db, run_id)
 
 
-def events_of(suite, server=None, /, **settings):
+def events_of(suite, server=None, baseline=None, /, **settings):
     """Runs a suite in this process, and passes its events through the protocol."""
     _, job = prepare(RunRequest(suite, settings=settings), NO_CONFIG, "cli")
     events = []
-    measure(replace(job, server=server and asdict(server)), Path(), lambda event: events.append(decode(encode(event))))
+    job = replace(job, server=server and asdict(server), baseline=baseline and asdict(baseline))
+    measure(job, Path(), lambda event: events.append(decode(encode(event))))
     return events
 
 
@@ -103,8 +104,19 @@ def only(kind, events):
 
 
 def result(events, metric, **params):
-    (found,) = [r for r in only(Result, events) if r.metric == metric and params.items() <= r.params.items()]
+    """Of the whole, unless a part is named."""
+    parts = {"category", "position"} - params.keys()
+    matching = (r for r in only(Result, events) if r.metric == metric and params.items() <= r.params.items())
+    (found,) = [r for r in matching if not parts & r.params.keys()]
     return found
+
+
+def details(events, kind):
+    return [detail.data for detail in only(Detail, events) if detail.kind == kind]
+
+
+def conclusions(events):
+    return " ".join(data["text"] for data in details(events, "conclusion"))
 
 
 def warnings(events):

@@ -1,6 +1,6 @@
 """An OpenAI-compatible server on loopback, with the faults that a test asks for. Each word is one token.
 
-`python -m tests.mock_server PORT` serves it until it is stopped.
+`python -m tests.mock_server PORT [SECONDS [DRAFTS]]` serves it until it is stopped.
 """
 
 import json
@@ -22,6 +22,8 @@ class MockServer(ThreadingHTTPServer):
     tokens_per_chunk = tokens_per_word = 1
     has_usage = has_counters = True
     others_tokens = 0  # that it generates for someone else during each request
+    drafts = None  # where it tells of drafting 4 tokens and accepting 3 in each request: "timings" or "counters"
+    has_logprobs = True
 
     def __init__(self, port=0, **behaviour):
         super().__init__(("127.0.0.1", port), Handler)
@@ -31,6 +33,8 @@ class MockServer(ThreadingHTTPServer):
         self.pages = {}
         self.refuse = lambda path, body: None  # or a status and a message
         self.fault = lambda body: None  # or "error", "cut" or "hang", after three tokens
+        # For a request that is not streamed: each token's candidates with their log-probabilities, its own first.
+        self.tops = lambda body: [{" a": -0.5, " b": -1.0}] * 3
         vars(self).update(behaviour)
 
 
@@ -40,6 +44,11 @@ class Handler(BaseHTTPRequestHandler):
         pages = {"/health": {}, "/v1/models": {"data": [{"id": name} for name in server.models]}} | server.pages
         if server.has_counters:
             pages["/metrics"] = f'# HELP a\nvllm:generation_tokens_total{{model_name="m"}} {server.generated}.0\n'
+        if server.drafts == "counters":
+            counts = {"drafts_total": 1, "draft_tokens_total": 4, "accepted_tokens_total": 3}
+            counts |= {f'accepted_tokens_per_pos_total{{engine="0",position="{at}"}}': at < 3 for at in range(4)}
+            lines = (f"vllm:spec_decode_num_{name} {n * len(server.bodies)}.0\n" for name, n in counts.items())
+            pages["/metrics"] += "".join(lines)
         if self.is_allowed():
             self.answer(200 if self.path in pages else 404, pages.get(self.path, {}))
 
@@ -49,6 +58,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         if refusal := server.refuse(self.path, body):
             return self.answer(refusal[0], {"error": {"message": refusal[1]}})
+        if not body["stream"]:
+            return self.answer(200, {"choices": [self.whole(body)]})
         prompt = (body["messages"][0]["content"] if "messages" in body else body["prompt"]).split()
         with server.lock:
             cached = max((shared(prompt, earlier) for earlier in server.prompts), default=0)
@@ -72,6 +83,20 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.stream(body, usage)
 
+    def whole(self, body):
+        tops = self.server.tops(body)
+        own = [next(iter(top.items())) for top in tops]
+        text = "".join(token for token, _ in own)
+        if "messages" not in body:
+            lists = {"tokens": [t for t, _ in own], "token_logprobs": [p for _, p in own], "top_logprobs": tops}
+            return {"text": text, "logprobs": lists, "finish_reason": "length"}
+        entries = [
+            {"token": token, "logprob": logprob, "top_logprobs": [{"token": t, "logprob": p} for t, p in top.items()]}
+            for (token, logprob), top in zip(own, tops, strict=True)
+        ]
+        logprobs = {"content": entries} if self.server.has_logprobs else None
+        return {"message": {"content": text}, "logprobs": logprobs, "finish_reason": "length"}
+
     def stream(self, body, usage):
         def send(chunk):
             self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
@@ -91,7 +116,8 @@ class Handler(BaseHTTPRequestHandler):
         elif fault:
             return
         send({"choices": [{"delta": {}, "finish_reason": "length"}]})
-        send({"choices": [], "usage": usage if server.has_usage else None})
+        timings = {"draft_n": 4, "draft_n_accepted": 3} if server.drafts == "timings" else {}
+        send({"choices": [], "usage": usage if server.has_usage else None, "timings": timings})
         self.wfile.write(b"data: [DONE]\n\n")
 
     def is_allowed(self):
@@ -126,4 +152,5 @@ def mock_server(**behaviour):
 
 
 if __name__ == "__main__":
-    MockServer(int(sys.argv[1]), seconds=float(sys.argv[2]) if sys.argv[2:] else 0).serve_forever()
+    seconds, drafts = float(sys.argv[2]) if sys.argv[2:] else 0, next(iter(sys.argv[3:]), None)
+    MockServer(int(sys.argv[1]), seconds=seconds, drafts=drafts).serve_forever()

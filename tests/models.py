@@ -1,5 +1,7 @@
 """Random models and tokenizers, written as folders, so that tests need no download."""
 
+from dataclasses import replace
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -60,8 +62,8 @@ def write_model(folder, kind="llama", *, seed=0, noise=0.0, words=None, **config
     return str(folder)
 
 
-def load(folder):
-    return load_model(ModelSettings(model=str(folder)), CPU)
+def load(folder, dtype="float32", **settings):
+    return load_model(ModelSettings(model=str(folder), **settings), replace(CPU, dtype=dtype))
 
 
 @torch.no_grad()

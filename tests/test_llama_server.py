@@ -3,18 +3,20 @@
 import json
 import shlex
 import shutil
+import subprocess
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from bench.service.launcher import hosted
+from bench.service.launcher import Hosting
 from bench.spec.environments import Environment
 from bench.spec.errors import RunError
 from bench.spec.events import Fact, Resolved
 from bench.spec.servers import Server
 from storage.records import Detail, Sample
 from tests.gguf_file import write_gguf
-from tests.helpers import events_of, inferwatch, only, result, warnings
+from tests.helpers import details, events_of, inferwatch, only, result, warnings
 
 PROGRAM = shutil.which("llama-server")
 HOW = "micromamba create -p FOLDER -c conda-forge 'llama.cpp=*=cpu*', then put FOLDER/bin on the PATH"
@@ -23,9 +25,17 @@ SMALL = {"concurrency": 2, "requests": 4, "prompt_tokens": 56, "output_tokens": 
 
 
 @pytest.fixture(scope="module")
-def launch(pretrained, tmp_path_factory):
-    gguf = write_gguf(pretrained, tmp_path_factory.mktemp("gguf") / "model.gguf")
+def gguf(pretrained, tmp_path_factory):
+    return write_gguf(pretrained, tmp_path_factory.mktemp("gguf") / "model.gguf")
+
+
+def command(gguf):
     return shlex.join([PROGRAM, "-m", str(gguf), "--host", "127.0.0.1", "--metrics"]) + " --port {port}"
+
+
+@pytest.fixture(scope="module")
+def launch(gguf):
+    return command(gguf)
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +43,8 @@ def server(launch, tmp_path_factory):
     declared = Server(name="llama", launch=f"{launch} --api-key $LLAMA_KEY", api_key_env="LLAMA_KEY")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLAMA_KEY", "sk-llama")
-        with hosted(declared, Environment(), [], tmp_path_factory.mktemp("llama") / "log", []) as host:
-            yield host.server
+        with closing(Hosting([declared], Environment(), [], tmp_path_factory.mktemp("llama") / "log", [])) as host:
+            yield host.servers[0]
 
 
 def measure(server, **settings):
@@ -83,3 +93,53 @@ def test_a_declared_server_is_launched_for_its_run(home, launch):
     assert "server | " in home.log(json.loads(done.stdout)["run_id"]).read_text()
     rows = inferwatch(home, "sql", "SELECT DISTINCT engine, model FROM results", "--format=json").stdout
     assert json.loads(rows) == [{"engine": "llamacpp", "model": "model.gguf"}]
+
+
+def test_the_prompt_cache_sets_the_size_of_each_call(server, tmp_path):
+    (path := tmp_path / "own.txt").write_text("Monday, Tuesday,")
+    small = {"prompts": str(path), "cases": 1, "output_tokens": 7, "repeats": 2, "requests": 2, "api": "completions"}
+    events = events_of("numerics", server, url=server.url, batch_sizes=[3], concurrency=2, **small)
+    control, batched = (result(events, "max_logprob_drift", batch_size=size) for size in (1, 3))
+    assert (control.value, control.n, batched.n) == (0, 5, 3)
+    assert batched.value < 0.1
+    assert "left out" not in warnings(events)
+    assert result(events, "distinct_outputs", concurrency=1).value == 1
+    assert "Wednesday" in details(events, "transcript")[0]["output"]
+
+
+def test_one_server_restarted_with_and_without_a_drafter(home, launch):
+    drafting = f"{launch} --spec-type ngram-simple --spec-ngram-simple-size-n 2 --spec-ngram-simple-size-m 4"
+    home.config.write_text(
+        f"[servers.on]\nlaunch = {json.dumps(drafting)}\n[servers.off]\nlaunch = {json.dumps(launch)}"
+    )
+    (path := home.path / "own.txt").write_text("red green blue " * 4 + "red")
+    settings = [
+        "server=on",
+        "baseline=off",
+        "api=completions",
+        "concurrency=1",
+        "cases=1",
+        "repeats=1",
+        "output_tokens=8",
+    ]
+    done = inferwatch(
+        home, "run", "speculative", "--json", *(f"--set={each}" for each in [*settings, f"prompts={path}"])
+    )
+    assert done.returncode == 0, done.stderr
+    values = {each["metric"]: each["value"] for each in json.loads(done.stdout)["results"]}
+    assert (values["acceptance_rate"] > 0.5, values["identical_rate"]) == (True, 1)
+
+
+def test_smaller_weights_under_the_same_name_raise_an_alert(home, gguf):
+    (path := home.path / gguf.name).symlink_to(gguf)
+    settings = "{ server = 's', cases = 2, output_tokens = 10, batch_sizes = 1, concurrency = 1, repeats = 2 }"
+    home.config.write_text(
+        f"[servers.s]\nlaunch = {json.dumps(command(path))}\n[benchmarks.b]\nsuite = 'numerics'\nsettings = {settings}"
+    )
+    assert inferwatch(home, "run", "b").returncode == 0
+    path.unlink()
+    subprocess.run([shutil.which("llama-quantize"), gguf, path, "Q4_0"], check=True, capture_output=True)
+    assert "have changed from the pinned run's" in inferwatch(home, "run", "b").stdout
+    query = "SELECT state, differences FROM alerts WHERE metric = 'baseline_agreement'"
+    (alert,) = json.loads(inferwatch(home, "sql", query, "--format=json").stdout)
+    assert (alert["state"], "model_bytes" in alert["differences"]) == ("confirmed", True)

@@ -67,18 +67,18 @@ def test_every_suites_results_and_trends_are_drawn(db, tiny, retriever_folder):
         "throughput": small | {"prompt_tokens": 4},
         "speculative": small | {"draft": tiny(), "cases": 2, "p_min": 0},
         "lookahead": small | {"cases": 2},
-        "numerics": small | {"cases": 1},
+        "numerics": small | {"cases": 1, "invariant": True, "reference": tiny()},
         "retrieval": {"model": str(retriever_folder)},
     }.items():
         _, run = (store_run(db, night, suite=suite, **settings) for night in range(2))
         detail, overview = html(page("runs", run=run.run_id)), html(page("overview"))
         for metric in set(load_suite(suite).metrics) - set(power.METRICS):
-            assert words.heading(metric) in detail
+            assert (words.heading(metric) in detail) == (metric.name != "position_acceptance")  # which is a chart
             assert (words.heading(metric) in overview) == metric.headline
-            series = [each for each in history.series_of_workload(db, run.workload_id) if each.metric == metric.name]
-            assert len(page("trends", workload=run.workload_id, metric=metric.name).get("vega_lite_chart")) == len(
-                series
-            )
+            series = history.series_of_workload(db, run.workload_id)
+            known = [each for each in series if each.metric == metric.name and history.points(db, each.series_id)]
+            trends = page("trends", workload=run.workload_id, metric=metric.name)
+            assert len(trends.get("vega_lite_chart")) == len(known)
 
 
 def test_a_declared_server_is_chosen_in_the_form_and_its_sweep_is_drawn(home):

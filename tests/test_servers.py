@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
@@ -15,7 +16,7 @@ from bench.service.client import find_service
 from bench.service.config import load_config
 from bench.service.executor import _time_limit
 from bench.service.gpus import Gpu
-from bench.service.launcher import hosted
+from bench.service.launcher import Hosting
 from bench.service.requests import RunRequest, prepare
 from bench.service.slots import Slots
 from bench.spec.environments import Environment
@@ -120,7 +121,7 @@ def test_a_remote_server_takes_no_device_and_a_launched_one_its_gpus(monkeypatch
 
 def test_a_launched_server_sees_only_its_gpus(tmp_path):
     server, events = Server(name="s", launch="echo $CUDA_VISIBLE_DEVICES {gpus}; sleep 60"), []
-    with hosted(server, Environment(), GPUS[1:], log := tmp_path / "log", events):
+    with closing(Hosting([server], Environment(), GPUS[1:], log := tmp_path / "log", events)):
         eventually(lambda: "GPU-1 GPU-1" in log.read_text())
     assert Resolved("1x H100") in events
 
@@ -141,8 +142,14 @@ def test_secrets_are_found_in_a_command_and_its_other_arguments_are_not(monkeypa
 def test_a_server_that_leaves_its_group_and_its_log_is_given_time_and_stopped(home):
     slow = "trap 'sleep 1; touch clean; exit' TERM; echo $$ > pid; while :; do sleep 0.1; done"
     launch = f"setsid sh -c {shlex.quote(slow)} > /dev/null 2>&1 &"
-    with hosted(
-        Server(name="s", launch=launch, stop="true", folder=str(home.path)), Environment(), [], home.log("run"), []
+    with closing(
+        Hosting(
+            [Server(name="s", launch=launch, stop="true", folder=str(home.path))],
+            Environment(),
+            [],
+            home.log("run"),
+            [],
+        )
     ):
         pid = launched_pid(home)
     assert ((home.path / "clean").exists(), is_alive(pid)) == (True, False)

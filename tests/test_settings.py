@@ -88,10 +88,10 @@ def test_a_job_of_another_protocol_is_refused():
     ("suite", "pinned"),
     [
         ("throughput", "5fc12637c468be8c"),
-        ("speculative", "c88d15b502a2504a"),
+        ("speculative", "2e8a4b8a11f8d468"),
         ("lookahead", "8dfb593b8154662e"),
         ("retrieval", "c68e470b06d9d214"),
-        ("numerics", "2ab16f60b8c2de0d"),
+        ("numerics", "5cd9ed22d21c54aa"),
     ],
 )
 def test_keys_stay_as_they_are_stored(suite, pinned):
@@ -108,8 +108,8 @@ def test_built_in_inputs_change_only_with_their_suites_versions():
     versions = [load_suite(name).version for name in ("speculative", "numerics", "lookahead")]
     problems = [asdict(problem) for problem in generate(list(FAMILIES), 60, 0).values()]
     assert (versions, digest([asdict(p) for p in BUILT_IN]), digest(problems)) == (
-        [1, 1, 1],
-        "72c7894e6a51ab7f",
+        [2, 2, 1],
+        "118552801bf1ebeb",
         "186ae0edfa5cb5f1",
     )
 

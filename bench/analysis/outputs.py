@@ -1,7 +1,7 @@
 """Judges the series that come from a model's outputs. Load does not move them, so they need no spread in time."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median, pvariance
 
@@ -15,10 +15,15 @@ DRIFT_FACTOR = 10
 ROUNDING = 1e-12
 
 
-def judge_invariant(observations: Sequence[Observation], ideal: float) -> list[Shift]:
-    """Every move counts, from the first value on. It has recovered only when it is all the way back."""
+def judge_invariant(observations: Sequence[Observation], ideal: float, restarts: Collection[float] = ()) -> list[Shift]:
+    """Every move counts, from the first value on. It has recovered only when it is all the way back.
+
+    After each of the times `restarts`, it is held to the ideal again.
+    """
     shifts, level = [], ideal
     for index, each in enumerate(observations):
+        if index and any(observations[index - 1].seconds <= time < each.seconds for time in restarts):
+            level = ideal
         if each.is_point and abs(each.value - level) > ROUNDING:
             shifts.append(Shift(index, index, index, level, each.value))
             level = each.value

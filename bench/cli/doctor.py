@@ -24,7 +24,7 @@ from bench.service.preparing import describe
 from bench.service.requests import RunRequest, prepare
 from bench.service.slots import Slots
 from bench.service.targets import Target
-from bench.spec.common import STARTER_RETRIEVER
+from bench.spec.common import NGRAM, NO_MODEL, STARTER_RETRIEVER
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Fact, Resolved
@@ -111,10 +111,12 @@ def _benchmark(request: RunRequest, config: Config, slots: Slots) -> str:
     slots.gpus_wanted(run.settings)
     findings = [f"{len(rows)} {name}" for name, rows in job.inputs.items()]
     environment = slots.environment_of(run.settings)
+    if baseline := slots.baseline_of(run.settings):
+        findings.append(f"its baseline: {_server(baseline, environment)}")
     if server := slots.server_of(run.settings):
         return "; ".join([_server(server, environment, load_suite(run.suite).parse(run.settings)), *findings])
     for name, setting in declared(load_suite(run.suite, run.settings).settings).items():
-        if setting.reach == "model" and name != "tokenizer":
+        if setting.reach == "model" and name != "tokenizer" and run.settings[name] not in ("", NGRAM, NO_MODEL):
             findings.append(_model(run.settings[name], run.settings["revision"] if name == "model" else ""))
     return "; ".join(findings)
 

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 
 from bench.cli.options import settings_from
 from bench.cli.terminal import inert, tell
+from bench.decoding.drafters import ModelDrafter, NgramDrafter, require_same_tokenizer
 from bench.decoding.lookahead import Branching, look_ahead
 from bench.decoding.sampler import Sampler, banned_tokens
-from bench.decoding.speculative import Drafting, require_same_tokenizer, speculate
+from bench.decoding.speculative import Drafting, speculate
 from bench.decoding.stream import decode, until_end
 from bench.engines.device import place
 from bench.engines.model import Model, load_model
-from bench.spec.common import ModelSettings, output_tokens_setting, seed_setting
+from bench.spec.common import NGRAM, ModelSettings, output_tokens_setting, seed_setting
 from bench.spec.errors import InputError
 from bench.spec.sampling import Sampling
 from bench.spec.settings import Role, like, setting
 from bench.suites.lookahead.spec import Settings as Lookahead
-from bench.suites.speculative.spec import Settings as Speculative
+from bench.suites.speculative.settings import Settings as Speculative
 
 # Each method starts from its suite's defaults.
 _DEFAULTS: dict[str, dict[str, object]] = {
@@ -36,6 +37,7 @@ class Settings(Sampling, ModelSettings):
     draft: str = like(Speculative, "draft")
     n_draft: int = like(Speculative, "n_draft")
     n_min: int = like(Speculative, "n_min")
+    ngram_min: int = like(Speculative, "ngram_min")
     p_min: float = like(Speculative, "p_min")
     branches: int = like(Lookahead, "branches")
     depth: int = like(Lookahead, "depth")
@@ -47,9 +49,13 @@ def main(arguments: Namespace) -> int:
         raise InputError("the prompt is empty. Give some text, in quotes.")
     placement = place(settings)
     tell(f"Loading {settings.model}")
-    model = draft = load_model(settings, placement)
-    if settings.method == "speculative":
-        draft = load_model(replace(settings, model=settings.draft, revision=""), placement)
+    draft = None
+    if settings.method == "speculative" and settings.draft != NGRAM:
+        require_same_tokenizer(
+            settings, of_draft := replace(settings, model=settings.draft, revision="", invariant=False)
+        )
+        draft = load_model(of_draft, placement)
+    model = load_model(settings, placement)
     stream = _stream(settings, model, draft, model.prompt(arguments.prompt))
 
     tokens, shown, start = [], 0, time.perf_counter()
@@ -66,13 +72,13 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _stream(settings: Settings, model: Model, draft: Model, prompt: list[int]) -> Iterator[int]:
+def _stream(settings: Settings, model: Model, draft: Model | None, prompt: list[int]) -> Iterator[int]:
     if settings.method == "speculative":
-        require_same_tokenizer(model, draft)
-        for each in (model, draft):
+        for each in filter(None, (model, draft)):
             each.require_room(len(prompt), settings.output_tokens)
-        drafting = Drafting(settings.n_draft, settings.n_min, settings.p_min)
-        rounds = speculate(model, draft, prompt, drafting, settings.output_tokens)
+        drafter = ModelDrafter(draft, model, settings.p_min) if draft else NgramDrafter(settings.ngram_min)
+        drafting = Drafting(drafter, settings.n_draft, settings.n_min)
+        rounds = speculate(model.reader(rewindable=True), prompt, drafting, model.end_tokens, settings.output_tokens)
         return (token for each in rounds for token in each.tokens)
     if settings.method == "lookahead":
         model.require_room(len(prompt), settings.output_tokens + settings.depth)

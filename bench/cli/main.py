@@ -72,6 +72,9 @@ def build_parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "check the config, the servers and access to models, without a run", json=False)
     doctor.add_argument("target", nargs="?", metavar="SUITE_OR_BENCHMARK", help="check only this (default: everything)")
 
+    transcript = command("transcript", "compare, write and replay identity transcripts", settings=False, json=False)
+    _add_transcript_actions(transcript, places)
+
     sql = command("sql", "query the history, read-only", settings=False, json=False)
     sql.add_argument("query", help="DuckDB SQL over views such as runs, results, samples and alerts")
     sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
@@ -101,6 +104,24 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--margin", default=DEFAULT_MARGIN, help="what still counts as the same (default: %(default)s)")
     parser.add_argument("--max-pairs", type=int, metavar="N", help="the most rounds (default: 80)")
     parser.add_argument("--max-time", metavar="TIME", help="such as 30m; no round starts that would end later")
+
+
+def _add_transcript_actions(parser: argparse.ArgumentParser, places: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    compare = actions.add_parser("compare", parents=[places], help="where two arms part, and by what margin")
+    compare.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="two files, or a folder and two arms; plain first"
+    )
+    compare.add_argument("--margin", type=float, default=0.5, help="nats that rounding can overturn (default: 0.5)")
+    write = actions.add_parser("write", parents=[places], help="save a stored run's transcripts as files")
+    write.add_argument("run", metavar="RUN")
+    write.add_argument("folder", metavar="FOLDER")
+    replay = actions.add_parser("replay", parents=[places], help="evaluate one step again in calls of several sizes")
+    replay.add_argument("file", metavar="FILE")
+    replay.add_argument("step", metavar="STEP", type=int, help="counted from 0")
+    replay.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="model or url; batch_sizes")
+    for action in (compare, replay):
+        action.add_argument("--json", action="store_true", help="print JSON")
 
 
 def main(argv: Sequence[str] | None, serve: Serve) -> int:

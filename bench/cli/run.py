@@ -7,14 +7,14 @@ from typing import Any
 
 from bench.cli import local
 from bench.cli.options import open_config, pairs, request_from
-from bench.cli.terminal import print_table, tell
+from bench.cli.results import print_report
+from bench.cli.terminal import tell
 from bench.service.client import Client, ServiceGone, find_service
 from bench.service.config import Config
 from bench.service.executor import execute
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.requests import RunRequest, prepare
-from bench.spec.display import interval, number, point_label
 from bench.spec.errors import InputError, RunError
 from bench.spec.job import Job
 from storage.records import PENDING, Run
@@ -39,7 +39,7 @@ def main(arguments: Namespace) -> int:
             print(f"\n{request.benchmark}", file=sys.stderr if arguments.json else sys.stdout, flush=True)
         reports.append(result := _run(home, config, request, cancel))
         if not arguments.json:
-            _print(result)
+            print_report(result)
         if result["status"] != "succeeded":
             tell(f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else "."))
         if result["status"] == "cancelled":
@@ -89,26 +89,3 @@ def _execute_here(home: Home, config: Config, run: Run, job: Job, cancel: thread
             )
     except RunError as error:
         return Outcome("failed", str(error))
-
-
-def _print(result: Report) -> None:
-    if results := result["results"]:
-        order = list(dict.fromkeys(each["metric"] for each in results))
-        rows = [
-            (
-                each["metric"],
-                point_label(each["params"]),
-                number(each["value"]),
-                each["unit"],
-                interval(each["ci_low"], each["ci_high"]),
-                str(each["n"]),
-            )
-            for each in sorted(results, key=lambda each: order.index(each["metric"]))
-        ]
-        print_table(("metric", "at", "value", "unit", "95% interval", "n"), rows, numeric=(2, 5))
-    for check in result["checks"]:
-        print(f"Check {'passed' if check['passed'] else 'FAILED'}: {check['message']}", flush=True)
-    for warning in result["warnings"]:
-        tell(f"Warning: {warning}")
-    if result["status"] == "succeeded":
-        tell(f"Stored as run {result['run_id']}.")

@@ -11,7 +11,7 @@ from storage.sandbox import Answer, QueryError, run_query
 
 
 def main(arguments: Namespace) -> int:
-    answer = _ask(Home.open(arguments.home), arguments.query)
+    answer = ask(Home.open(arguments.home), arguments.query)
     if arguments.format == "json":
         print(json.dumps([dict(zip(answer.columns, row, strict=True)) for row in answer.rows], indent=2))
     elif arguments.format == "csv":
@@ -24,7 +24,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _ask(home: Home, query: str) -> Answer:
+def ask(home: Home, query: str) -> Answer:
     with access(home) as owner:
         if isinstance(owner, Client):
             return Answer(**owner.call("POST", "/sql", {"query": query}))

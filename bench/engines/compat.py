@@ -6,6 +6,8 @@ from typing import Any
 
 from transformers import DynamicCache
 
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+
 
 @cache
 def _parameters(function: Any) -> frozenset[str]:
@@ -25,17 +27,34 @@ def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Any, Any]:
     for optional in ("logits_to_keep", "position_ids"):
         if optional not in _parameters(type(module).forward):
             arguments.pop(optional, None)
+    if cache is not None and "attention_mask" in arguments and not _has_attention(module):
+        del arguments["attention_mask"]  # Mamba masks its inputs with it, and only the first call has padding
     output = module(**arguments, **{name: cache}, use_cache=True)
     return output, getattr(output, name)
 
 
 def has_recurrent_state(module: Any) -> bool:
     """Whether some layer folds the past into a state, from which no token can be taken out again."""
-    layer_types = getattr(module.config.get_text_config(), "layer_types", None) or ()
-    plain = {"full_attention", "sliding_attention", "chunked_attention"}
-    return bool(getattr(module, "_is_stateful", False) or set(layer_types) - plain)
+    return bool(getattr(module, "_is_stateful", False) or _layer_types(module) - _ATTENTION)
+
+
+def _has_attention(module: Any) -> bool:
+    return cache_argument(module) != "cache_params" and _layer_types(module) != {"linear_attention"}
+
+
+def _layer_types(module: Any) -> set[str]:
+    return set(getattr(module.config.get_text_config(), "layer_types", None) or ())
 
 
 def rewindable_cache() -> Any:
     """Made without a config, every layer keeps its whole past; the mask still applies a sliding window."""
     return DynamicCache()
+
+
+def copy_of_start(cache: Any, length: int) -> Any:
+    """A new rewindable cache, filled with the first entries of one."""
+    copy = rewindable_cache()
+    for index, layer in enumerate(cache.layers):
+        if layer.keys is not None:
+            copy.update(layer.keys[..., :length, :], layer.values[..., :length, :], index)
+    return copy

@@ -47,6 +47,8 @@ def place(settings: ModelSettings) -> Placement:
         )
     if device == "cuda" and torch.cuda.device_count() < settings.gpus:
         raise RunError(f"gpus is {settings.gpus}, but torch sees {torch.cuda.device_count()}. Lower it.")
+    if settings.dtype == "int8" and device != "cpu":
+        raise RunError("dtype=int8 runs on the CPU only. Set device=cpu, or name a model that is quantised already.")
     if settings.threads:
         torch.set_num_threads(settings.threads)
     dtype = _default_dtype(device) if settings.dtype == "auto" else settings.dtype

@@ -37,6 +37,8 @@ def read_bandwidth(placement: Placement) -> float | None:
 def weight_bytes(model: Model) -> int | None:
     """What one decoding step reads. Unknown for a mixture of experts, where it depends on the tokens."""
     config = model.module.config
+    if any("quantized" in type(layer).__module__ for layer in model.module.modules()):  # whose weights are hidden
+        return None
     if config.get_text_config() is not config or any((getattr(config, name, 0) or 0) > 1 for name in _EXPERTS):
         return None  # or a model with a vision tower, which text does not touch
     head = model.module.get_output_embeddings().weight

@@ -1,9 +1,12 @@
 """A causal language model and its tokenizer, loaded with stock transformers."""
 
 import importlib.util
+import random
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +15,13 @@ import transformers
 
 from bench.engines import compat, hub
 from bench.engines.device import Placement
+from bench.engines.invariant import Invariance
 from bench.engines.reader import Reader
 from bench.spec.common import ModelSettings
 from bench.spec.errors import RunError
 from bench.spec.series import digest
+
+TRIAL_CALLS = (17, 1, 1, 2, 3, 8)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Model:
     folder: Path
     module: Any
     tokenizer: Any
+    invariance: Invariance | None = None
 
     @property
     def device(self) -> torch.device:
@@ -75,8 +82,14 @@ class Model:
     def text(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
-    def piece(self, token: int) -> str:
-        return str(self.tokenizer.decode([token]))
+    def piece(self, *tokens: int) -> str:
+        """Their text inside a sentence. Alone, some tokenizers would drop a leading space."""
+        anchor = self._anchor
+        return str(self.tokenizer.decode([*anchor, *tokens])).removeprefix(self.tokenizer.decode(anchor))
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        return list(self.tokenizer("a", add_special_tokens=False)["input_ids"])
 
     def reader(self, *, rewindable: bool = False) -> Reader:
         if rewindable and compat.has_recurrent_state(self.module):
@@ -104,20 +117,55 @@ class Model:
         }
 
 
-def load_model(settings: ModelSettings, placement: Placement) -> Model:
+def load_tokenizer(settings: ModelSettings) -> Any:
     transformers.logging.disable_progress_bar()
-    name = settings.model
-    folder = hub.locate(name, settings.revision)
-    trust = {"trust_remote_code": settings.trust_remote_code}
-    source = {"revision": settings.revision or None, **trust}
-    with hub.explained(settings.tokenizer or name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            settings.tokenizer or name, **(trust if settings.tokenizer else source)
+    revision = None if settings.tokenizer else settings.revision or None
+    if not settings.tokenizer:
+        hub.locate(settings.model, settings.revision)  # which explains a wrong name better
+    with hub.explained(name := settings.tokenizer or settings.model):
+        return transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=settings.trust_remote_code
         )
+
+
+def load_model(settings: ModelSettings, placement: Placement) -> Model:
+    name = settings.model
+    folder, tokenizer = hub.locate(name, settings.revision), load_tokenizer(settings)
+    options: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": settings.trust_remote_code}
+    options |= {} if settings.attention == "auto" else {"attn_implementation": settings.attention}
     with hub.explained(name):
-        module = _load_module(name, placement, source)
+        module = _load_module(name, placement, options)
+    if placement.dtype == "int8":
+        _quantise(name, module)
     model = Model(name, folder, module, tokenizer)
     _check(model, placement)
+    return _made_invariant(model, placement) if settings.invariant else model
+
+
+def _quantise(name: str, module: Any) -> None:
+    """The output layer stays as it is, as in most quantised checkpoints."""
+    head = module.get_output_embeddings()
+    layers = [key for key, each in module.named_modules() if type(each) is torch.nn.Linear and each is not head]
+    if not layers:
+        raise RunError(f"{name} has no linear layers that torch can quantise. Use another dtype.")
+    quantization = torch.ao.quantization
+    with warnings.catch_warnings(action="ignore"):  # that it will move to another package
+        quantization.quantize_dynamic(
+            module, dict.fromkeys(layers, quantization.per_channel_dynamic_qconfig), inplace=True
+        )
+
+
+def _made_invariant(model: Model, placement: Placement) -> Model:
+    """Tried before it is trusted: a model may have kernels of its own, such as a mixture's experts."""
+    refusal = f"{model.name} cannot be made invariant in {placement.dtype} on this device"
+    if compat.has_recurrent_state(model.module):
+        raise RunError(f"{refusal}: it has recurrent layers. Leave invariant out.")
+    model = replace(model, invariance=Invariance(model.module))
+    tokens = random.Random(0).choices(model.ordinary_tokens, k=sum(TRIAL_CALLS))
+    reader, ends = model.reader(), list(accumulate(TRIAL_CALLS, initial=0))
+    in_parts = torch.cat([reader.read_each(tokens[start:stop]) for start, stop in pairwise(ends)])
+    if not torch.equal(in_parts, model.reader().read_each(tokens)):
+        raise RunError(f"{refusal}: some of its layers still depend on the size of a call. Leave invariant out.")
     return model
 
 
@@ -127,7 +175,7 @@ def _load_module(name: str, placement: Placement, options: dict[str, Any]) -> An
             raise RunError("Splitting a model over several GPUs needs accelerate: pip install accelerate")
         options = {**options, "device_map": "auto"}
     module, report = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype=getattr(torch, placement.dtype), output_loading_info=True, **options
+        name, dtype=getattr(torch, placement.dtype.replace("int8", "float32")), output_loading_info=True, **options
     )
     # transformers fills in missing weights at random, and we would then measure noise.
     if missing := sorted(report["missing_keys"]):

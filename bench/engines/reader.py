@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 
 from bench.engines import compat
+from bench.engines.padding import Padding
 
 
 class Reader:
-    """Reads rows of equal length. Logits come back in float32, on the model's device."""
+    """Reads rows of equal length, except in its first call. Logits come back in float32, on the model's device."""
 
     def __init__(self, module: Any, cache: Any = None) -> None:
         self._module = module
         self._device = module.device
         self._cache = cache
-        self.length = 0
+        self._padding: Padding | None = None
+        self.length = 0  # with any padding
 
     def read(self, tokens: Sequence[int]) -> Tensor:
         """Logits after the last token: [vocab]."""
@@ -29,6 +31,8 @@ class Reader:
 
     def read_rows(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """Logits after the last token of every row: [rows, vocab]."""
+        if not self.length and len(set(map(len, rows))) > 1:
+            self._padding, rows = Padding.of(rows, rows[0][0], self._device)  # masked, so any token will do
         return self._forward(rows, keep=1)[:, 0]
 
     def rewind(self, length: int) -> None:
@@ -37,13 +41,19 @@ class Reader:
             self._cache.crop(length - self.length)
             self.length = length
 
+    def rebuilt(self, length: int) -> "Reader":
+        """What `rewind` should leave, by other means: a new reader whose cache is filled from this one's start."""
+        twin = Reader(self._module, compat.copy_of_start(self._cache, length))
+        twin.length = length
+        return twin
+
     def cache_bytes(self) -> int | None:
         """None for a cache of another build than transformers' own."""
         held = [value for layer in getattr(self._cache, "layers", ()) for value in vars(layer).values()]
         return sum(value.nbytes for value in held if isinstance(value, Tensor)) or None
 
     def reset(self) -> None:
-        self._cache, self.length = None, 0
+        self._cache, self._padding, self.length = None, None, 0
 
     @torch.no_grad()
     def fork(self, rows: Sequence[int] | None = None) -> "Reader":
@@ -51,13 +61,15 @@ class Reader:
         twin = copy.copy(self)
         twin._cache = copy.deepcopy(self._cache)
         if rows is not None:
-            twin._cache.reorder_cache(torch.tensor(rows, device=self._device))
+            twin._cache.reorder_cache(chosen := torch.tensor(rows, device=self._device))
+            twin._padding = self._padding and self._padding.select(chosen)
         return twin
 
     @torch.no_grad()
     def _forward(self, rows: Sequence[Sequence[int]], keep: int) -> Tensor:
         ids = torch.tensor(rows, device=self._device)
-        output, self._cache = compat.forward(self._module, self._cache, input_ids=ids, logits_to_keep=keep)
+        padding = self._padding.arguments(self.length, ids.shape[1]) if self._padding else {}
+        output, self._cache = compat.forward(self._module, self._cache, input_ids=ids, logits_to_keep=keep, **padding)
         self.length += ids.shape[1]
         logits: Tensor = output.logits[:, -keep:]
         return logits.float()

@@ -10,6 +10,7 @@ from torch import Tensor
 from bench.engines import compat, hub
 from bench.engines.device import Placement
 from bench.engines.model import Model, load_model
+from bench.engines.padding import Padding
 from bench.engines.retriever_folder import SIZES_FILE, Sizes, Table, read_sizes, read_table
 from bench.spec.common import ModelSettings
 from bench.spec.errors import RunError
@@ -64,23 +65,20 @@ class PaddedBatch:
     def __init__(self, model: Model, prompts: Sequence[Sequence[int]], pad_token: int) -> None:
         self._body = model.module.base_model
         self._cache: Any = None
-        width = max(map(len, prompts))
-        padding = torch.tensor([width - len(prompt) for prompt in prompts], device=model.device)
-        self._mask = (torch.arange(width, device=model.device) >= padding[:, None]).long()
-        rows = [[pad_token] * (width - len(prompt)) + list(prompt) for prompt in prompts]
+        self._length = 0
+        self._padding, rows = Padding.of(prompts, pad_token, model.device)
         self._read(torch.tensor(rows, device=model.device))
 
     def branch(self, tokens: Tensor) -> None:
         """Continue each row with each of its tokens [rows, width]. A row's branches stay adjacent."""
         parents = torch.arange(len(tokens), device=tokens.device).repeat_interleave(tokens.shape[1])
         self._cache.reorder_cache(parents)
-        self._mask = torch.nn.functional.pad(self._mask[parents], (0, 1), value=1)
+        self._padding = self._padding.select(parents)
         self._read(tokens.reshape(-1, 1))
 
     @torch.no_grad()
     def _read(self, ids: Tensor) -> None:
-        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        output, self._cache = compat.forward(
-            self._body, self._cache, input_ids=ids, attention_mask=self._mask, position_ids=positions
-        )
+        padding = self._padding.arguments(self._length, ids.shape[1])
+        output, self._cache = compat.forward(self._body, self._cache, input_ids=ids, **padding)
+        self._length += ids.shape[1]
         self.hidden = output.last_hidden_state[:, -1]

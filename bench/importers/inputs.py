@@ -6,6 +6,7 @@ from bench.importers.tables import read_rows
 from bench.spec.errors import InputError, at
 
 _PROMPT = ("prompt", "question", "turns", "text")
+MAX_CATEGORY = 60
 _URL = ("url", "id", "_id")
 _TEXT = ("text", "description")
 
@@ -16,7 +17,8 @@ def read_prompts(path: Path) -> list[dict[str, str]]:
         for number, row in enumerate(read_rows(path, _PROMPT, lines_as="prompt"), 1):
             if not (text := row.text(*_PROMPT)):
                 raise InputError(f"{row.place} has no prompt. Fill it in, or remove the row.")
-            prompts.append({"id": f"prompt-{number}", "prompt": text})
+            category = " ".join(row.text("category").split())[:MAX_CATEGORY]
+            prompts.append({"id": f"prompt-{number}", "prompt": text} | ({"category": category} if category else {}))
         return prompts
 
 

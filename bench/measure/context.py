@@ -28,12 +28,13 @@ class Context:
         inputs: Mapping[str, list[dict[str, str]]] | None = None,
         cache_dir: Path = Path(),
         server: Server | None = None,
+        baseline: Server | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.emit = emit
         self.inputs = inputs or {}
         self.cache_dir = cache_dir  # the worker's folder for what is built once and kept
-        self.server = server
+        self.server, self.baseline = server, baseline
         self.clock = clock
         self.synchronise: Callable[[], None] = lambda: None
         self.cores_needed = 1
@@ -80,7 +81,10 @@ class Context:
 
     def interleave(self, arms: Mapping[K, Callable[[], T]]) -> dict[K, tuple[T, float]]:
         """Time each arm once, in random order, so that the machine's slow spells favour none."""
-        return {arm: self.timed(arms[arm]) for arm in self._order.sample(list(arms), len(arms))}
+        return {arm: self.timed(arms[arm]) for arm in self.shuffled(list(arms))}
+
+    def shuffled(self, items: Sequence[T]) -> list[T]:
+        return self._order.sample(items, len(items))
 
     def report_neighbours(self) -> None:
         others = self._neighbours.cores()

@@ -32,12 +32,12 @@ class Estimate(NamedTuple):
 
 
 @cache
-def t_critical(df: int) -> float:
+def t_critical(df: int, confidence: float = CONFIDENCE) -> float:
     """Student's two-sided critical value. With t = sqrt(df) tan(a), the density of a is cos(a)^(df - 1)."""
     angles = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(df)), 20_001)
     density = np.cos(angles) ** (df - 1)
     mass = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
-    return math.sqrt(df) * math.tan(float(np.interp(CONFIDENCE * mass[-1], mass, angles)))
+    return math.sqrt(df) * math.tan(float(np.interp(confidence * mass[-1], mass, angles)))
 
 
 def _binomial_cdf(n: int, p: float) -> list[float]:
@@ -61,13 +61,16 @@ def median(values: Sequence[float]) -> Estimate:
     return percentile(values, 50)
 
 
-def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
-    """The geometric mean of the pairs' ratios, with a t interval on their logarithms."""
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float], among: int = 1) -> Estimate:
+    """The geometric mean of the pairs' ratios, with a t interval on their logarithms.
+
+    For one that was picked `among` several for its size, the interval is wide enough to hold for them all.
+    """
     logs = np.log(np.divide(numerators, denominators))
     n = len(logs)
     if n == 0:
         return Estimate(None, None, None, 0)
-    return _on_log_scale(math.exp(logs.mean()), logs.std(ddof=1) / math.sqrt(n) if n > 1 else 0.0, n)
+    return _on_log_scale(math.exp(logs.mean()), logs.std(ddof=1) / math.sqrt(n) if n > 1 else 0.0, n, among)
 
 
 def ratio_of_sums(numerators: Sequence[float], denominators: Sequence[float]) -> Estimate:
@@ -124,10 +127,10 @@ def _ratio_and_error(numerators: Sequence[float], denominators: Sequence[float])
     return ratio, float((top - ratio * bottom).std(ddof=1) / (math.sqrt(n) * bottom.mean()))
 
 
-def _on_log_scale(value: float, log_error: float, n: int) -> Estimate:
+def _on_log_scale(value: float, log_error: float, n: int, among: int = 1) -> Estimate:
     if log_error < 1e-12:  # one value, or equal ones: a few of them cannot show that nothing ever varies
         return Estimate(value, None, None, n)
-    factor = math.exp(t_critical(n - 1) * log_error)
+    factor = math.exp(t_critical(n - 1, 1 - (1 - CONFIDENCE) / among) * log_error)
     return Estimate(value, value / factor, value * factor, n)
 
 

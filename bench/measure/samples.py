@@ -1,8 +1,10 @@
 """Looks up a run's samples for a suite's `summarise`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from storage.records import Params, Sample
+
+MAX_PARTS = 32
 
 
 def values(samples: Sequence[Sample], metric: str, arm: str, params: Params) -> list[float]:
@@ -14,6 +16,32 @@ def by_case(samples: Sequence[Sample], metric: str, arm: str, params: Params) ->
     return {s.case_id: s.value for s in samples if s.metric == metric and s.arm == arm and s.params == params}
 
 
-def ratios(numerators: Mapping[str, float], denominators: Mapping[str, float]) -> dict[str, float]:
-    """Of the cases that have one."""
-    return {case: value / denominators[case] for case, value in numerators.items() if denominators[case]}
+class Cases(dict[str, dict[str, float]]):
+    """Each case's samples by their metric."""
+
+    def column(self, metric: str) -> list[float]:
+        """With 0 for a case that lacks it."""
+        return [row.get(metric, 0.0) for row in self.values()]
+
+    def total(self, metric: str) -> float:
+        return sum(self.column(metric))
+
+    def ratios(self, numerator: str, denominator: str | None = None) -> dict[str, float]:
+        """Of the cases that have one."""
+        divisors = {case: row.get(denominator, 0.0) if denominator else 1.0 for case, row in self.items()}
+        return {case: self[case][numerator] / divisor for case, divisor in divisors.items() if divisor}
+
+
+def cases(samples: Sequence[Sample], arm: str, params: Params) -> Cases:
+    """Of the samples that have these parameters, whatever others they have too."""
+    found = Cases()
+    for sample in samples:
+        if sample.arm == arm and params.items() <= sample.params.items():
+            found.setdefault(sample.case_id, {})[sample.metric] = sample.value
+    return found
+
+
+def parts(samples: Sequence[Sample], params: Params, name: str) -> list[Params]:
+    """Those parameters with each value that the samples have for one more. None if that would not split them."""
+    found = dict.fromkeys(sample.params[name] for sample in samples if name in sample.params)
+    return [{**params, name: value} for value in found] if 1 < len(found) <= MAX_PARTS else []

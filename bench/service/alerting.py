@@ -48,7 +48,7 @@ def update(db: Database, workload_id: str, config: Config) -> None:
 
     stored = alerts.of_workload(db, workload_id)
     judged = list(_judged(db, latest, stored, config))
-    found = [*_changes(judged, run_of), *_failed_checks(db, workload_id, run_of)]
+    found = [*_changes(db, judged, run_of), *_failed_checks(db, workload_id, run_of)]
     current, gone = _reconciled(stored, found)
     alerts.save(db, [alert for alert in current if alert not in stored])
     for alert in gone:
@@ -60,13 +60,18 @@ def update(db: Database, workload_id: str, config: Config) -> None:
 
 def _judged(db: Database, latest: Run, stored: Sequence[Alert], config: Config) -> Iterator[Judged]:
     everything = history.series_of_workload(db, str(latest.workload_id))
-    metrics = [(series, find_metric(latest, series.metric)) for series in everything]
+    metrics = [(series, find_metric(latest, series.metric, series.params)) for series in everything]
     timings = max(1, sum(metric.judge == "timing" and metric.headline for _, metric in metrics))
     for series, metric in metrics:
         if metric.judge and metric.better:
             rule = rule_for(latest.benchmark, metric, config, timings)
-            own = (alert for alert in stored if alert.series_id == series.series_id and alert.state in FINAL)
-            yield judge(db, series, metric, rule, [a.triaged_at for a in own if a.kind == "drift" and a.triaged_at])
+            if metric.pinned:  # the pin is the whole workload's
+                restarts = [a for a in stored if a.state in FINAL and find_metric(latest, str(a.metric)).pinned]
+            else:
+                restarts = [
+                    a for a in stored if (a.series_id, a.kind) == (series.series_id, "drift") and a.state in FINAL
+                ]
+            yield judge(db, series, metric, rule, [alert.triaged_at for alert in restarts if alert.triaged_at])
 
 
 def _is_in_doubt(judged: Judged, current: Sequence[Alert]) -> bool:
@@ -76,7 +81,7 @@ def _is_in_doubt(judged: Judged, current: Sequence[Alert]) -> bool:
     return any(s.wants_more and (not decided or judged.points[s.index].started_at > decided) for s in judged.shifts)
 
 
-def _changes(judged: Sequence[Judged], run_of: RunOf) -> Iterator[_Found]:
+def _changes(db: Database, judged: Sequence[Judged], run_of: RunOf) -> Iterator[_Found]:
     """The surest first, so that a vaguer sign of the same change in another series joins its run."""
     shown = [
         (each, shift)
@@ -102,6 +107,8 @@ def _changes(judged: Sequence[Judged], run_of: RunOf) -> Iterator[_Found]:
             before, after = ([run_of(one) for one in side] for side in sides)
             facts = explaining.differences(before[-1], after[0]) | explaining.load_differences(before, after)
             alert = replace(alert, differences=facts)
+        elif earlier := runs.last_of_workload(db, each.series.workload_id, before=times[0]):  # which had no value
+            alert = replace(alert, differences=explaining.differences(earlier, run_of(run_id)))
         yield _Found(alert, (times[shift.earliest], times[shift.latest]), near)
 
 
@@ -128,7 +135,7 @@ def _alert(judged: Judged, shift: Shift, run: Run) -> Alert:
         f"{number(after)}{f' {metric.unit}' * (not metric.is_share)}: "
         f"{size or change_words(before, after - before, low, high, metric.unit)}."
     )
-    if metric.judge == "invariant" and not shift.index:
+    if metric.judge == "invariant" and not shift.index and not metric.pinned:
         message = f"{metric.label}{_at(series.params)} is {number(after)}, and should be {number(before)}."
     state: AlertState = (
         "recovered" if shift.recovered else "confirmed" if shift.certainty == "confirmed" else "suspected"

@@ -16,7 +16,7 @@ from bench.spec.environments import Environment
 from bench.spec.errors import InputError, at, unknown
 from bench.spec.quantities import parse_percent
 from bench.spec.registry import load_suite
-from bench.spec.servers import ServedSettings, Server, declared_at
+from bench.spec.servers import PairedSettings, ServedSettings, Server, declared_at
 from bench.spec.settings import Role, as_text, declared
 from bench.spec.suite import Suite
 
@@ -77,14 +77,18 @@ def checked_settings(
         raise unknown("environment", name, environments)
     if not isinstance(settings, ServedSettings):
         return settings
-    if settings.url and (server := declared_at(settings.url, servers)):
-        settings = replace(settings, url="", server=server.name)
-    if settings.server:
-        if not servers:
-            raise InputError(f"the config declares no servers. Add [servers.{settings.server}], or give url instead.")
-        if settings.server not in servers:
-            raise unknown("server", settings.server, servers)
-        settings.check_against(servers[settings.server])
+    for by_name, by_url in [("server", "url"), ("baseline", "baseline_url")][
+        : 1 + isinstance(settings, PairedSettings)
+    ]:
+        if (url := getattr(settings, by_url)) and (server := declared_at(url, servers)):
+            canonical: dict[str, Any] = {by_url: "", by_name: server.name}
+            settings = replace(settings, **canonical)
+        if name := getattr(settings, by_name):
+            if not servers:
+                raise InputError(f"the config declares no servers. Add [servers.{name}], or give {by_url} instead.")
+            if name not in servers:
+                raise unknown("server", name, servers)
+            settings.check_against(servers[name])
     return settings
 
 

@@ -17,13 +17,13 @@ from typing import IO
 
 import bench
 from bench.service.gpus import Gpu, visible
-from bench.service.launcher import hosted
+from bench.service.launcher import Hosting
 from bench.service.outcome import Outcome
 from bench.service.preparing import describe, run_prepare
 from bench.service.slots import Reservation
 from bench.spec.environments import Environment
 from bench.spec.errors import RunError
-from bench.spec.events import End, Event, Fact, Progress, Resolved, decode
+from bench.spec.events import End, Event, Fact, Progress, Resolved, Turn, decode
 from bench.spec.job import Job
 from bench.spec.series import digest
 from bench.spec.servers import Server
@@ -74,15 +74,18 @@ def _measure(
     on_progress: Callable[[Progress], None],
 ) -> Outcome:
     """Adds to `events` what the run reports."""
-    gpus, server, environment = reservation.gpus, reservation.server, reservation.environment
-    seconds, overdue = _time_limit(job, server)
+    gpus, environment = reservation.gpus, reservation.environment
+    servers = [each for each in (reservation.server, reservation.baseline) if each]
+    seconds, overdue = min(_time_limit(job, server) for server in servers) if servers else _time_limit(job, None)
     deadline = time.monotonic() + seconds
     ending: Outcome | None = None
     with contextlib.ExitStack() as resources:
-        host = resources.enter_context(hosted(server, environment, gpus, log, events)) if server else None
-        if host:
+        host = None
+        if servers:
+            host = resources.enter_context(contextlib.closing(Hosting(servers, environment, gpus, log, events)))
+            first, *second = map(asdict, host.servers)
             # The environment is the server's. The client stays the same, so that it is never what changed.
-            job, environment = replace(job, server=asdict(host.server)), Environment()
+            job, environment = replace(job, server=first, baseline=next(iter(second), None)), Environment()
         elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
             job = replace(job, settings=job.settings | {"device": "cuda"})
         process, pipe = resources.enter_context(_child(job, environment, gpus, log, cache_dir))
@@ -97,6 +100,8 @@ def _measure(
                 ending = Outcome("failed", overdue)
             elif isinstance(event, Progress):
                 on_progress(event)
+            elif host and isinstance(event, Turn):
+                host.start(event.is_baseline)
             elif event is not None:
                 events.append(event)
             if host and (event is None or ending) and (death := host.death()):

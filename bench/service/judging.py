@@ -43,13 +43,15 @@ def judge(db: Database, series: Series, metric: Metric, rule: Rule, accepted: Co
         Observation(p.started_at.timestamp(), metric.sign * p.value, not p.is_confirmation, cases.get(p.run_id, {}))
         for p in points
     ]
+    times = [moment.timestamp() for moment in accepted]
     match metric.judge:
         case "timing":
-            shifts = judge_timings(observations, rule, [moment.timestamp() for moment in accepted])
+            shifts = judge_timings(observations, rule, times)
         case "rate":
             shifts = judge_rate(observations)
         case "invariant":
-            shifts = judge_invariant(observations, metric.sign * metric.ideal)
+            start = observations[0].value if metric.may_start_short and observations else metric.sign * metric.ideal
+            shifts = judge_invariant(observations, start, times)
         case "drift":
             shifts = judge_magnitude(observations, metric.floor)
         case None:

@@ -1,11 +1,11 @@
-"""Has a run's server ready at an address for as long as the run lasts, and says what it is."""
+"""Has a run's servers ready at their addresses when it needs them, and says what they are."""
 
 import os
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from bench.measure.machine import cpu_name, gpu_names
@@ -19,40 +19,61 @@ from bench.spec.servers import Server
 PREFIX = "server | "
 
 
-@dataclass(frozen=True)
-class Hosted:
-    server: Server  # with its address
-    log: Path
-    process: "subprocess.Popen[bytes] | None" = None
+class Hosting:
+    """One server, or one and its baseline. It adds to `events` what their declarations tell.
+
+    If both are launched they take turns on the same devices, the first one first. On `close`, none is left running.
+    """
+
+    def __init__(
+        self, servers: Sequence[Server], environment: Environment, gpus: Sequence[Gpu], log: Path, events: list[Event]
+    ) -> None:
+        self._environment, self._gpus, self._log, self._events = environment, gpus, log, events
+        self._running: tuple[Server, subprocess.Popen[bytes]] | None = None
+        self._keeper = ExitStack()
+        with ExitStack() as probes:  # open together, so that they get different ports
+            ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in servers]
+        self.servers = [
+            replace(server, url=f"http://127.0.0.1:{port}") if server.launch else server
+            for server, port in zip(servers, ports, strict=True)
+        ]
+        first, *others = servers
+        own = gpu_names([gpu.name for gpu in gpus[: first.gpus]]) if gpus else f"{cpu_name()}, {os.cpu_count()} CPUs"
+        events += [Resolved(first.hardware or (own if first.launch else None)), self._fact(first, "")]
+        events += (self._fact(server, "baseline_") for server in others)
+        if launched := [index for index, server in enumerate(servers) if server.launch]:
+            self.start(launched[0])
+
+    def start(self, index: int) -> None:
+        self.close()
+        server = self.servers[index]
+        gpus = visible(self._gpus[: server.gpus])
+        variables = self._environment.process_variables() | {"CUDA_VISIBLE_DEVICES": gpus}
+        launch, stop = (
+            command.replace("{port}", server.url.rpartition(":")[2]).replace("{gpus}", gpus)
+            for command in (server.launch, server.stop)
+        )
+        order = Order(launch, stop, PREFIX, self._secrets(server), variables)
+        self._running = server, self._keeper.enter_context(kept(order, server.folder, self._log))
+
+    def close(self) -> None:
+        self._keeper.close()
+        if self._running and self._running[1].returncode == STOP_FAILED:
+            name = self._running[0].name
+            self._events.append(Caution(f"Stopping {name} failed, so it may still be running. See the log."))
+        self._running = None
 
     def death(self) -> str | None:
         """Why the run cannot go on, if a server that we launched has gone."""
-        if self.process is None or self.process.poll() is None:
+        if not self._running or self._running[1].poll() is None:
             return None
-        ending = last_lines(self.log, PREFIX)
-        return f"The server {self.server.name} stopped by itself. Check its launch command. Its log ends:\n{ending}"
+        name, ending = self._running[0].name, last_lines(self._log, PREFIX)
+        return f"The server {name} stopped by itself. Check its launch command. Its log ends:\n{ending}"
 
+    def _fact(self, server: Server, prefix: str) -> Fact:
+        if server.launch:
+            return Fact(f"{prefix}launch", redacted(server.launch, self._secrets(server)))
+        return Fact(f"{prefix}address", server.url)
 
-@contextmanager
-def hosted(
-    server: Server, environment: Environment, gpus: Sequence[Gpu], log: Path, events: list[Event]
-) -> Iterator[Hosted]:
-    """Adds to `events` what the declaration tells. On leaving, a launched server has stopped."""
-    if not server.launch:
-        events += [Resolved(server.hardware or None), Fact("address", server.url)]
-        yield Hosted(server, log)
-        return
-    own = gpu_names([gpu.name for gpu in gpus]) if gpus else f"{cpu_name()}, {os.cpu_count()} CPUs"
-    variables = environment.process_variables() | {"CUDA_VISIBLE_DEVICES": visible(gpus)}
-    secrets = server.secrets(variables) + environment.secrets()
-    events += [Resolved(server.hardware or own), Fact("launch", redacted(server.launch, secrets))]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch, stop = (
-        command.replace("{port}", str(port)).replace("{gpus}", visible(gpus))
-        for command in (server.launch, server.stop)
-    )
-    with kept(Order(launch, stop, PREFIX, secrets, variables), server.folder, log) as process:
-        yield Hosted(replace(server, url=f"http://127.0.0.1:{port}"), log, process)
-    if process.returncode == STOP_FAILED:
-        events.append(Caution(f"Stopping {server.name} failed, so it may still be running. See the log."))
+    def _secrets(self, server: Server) -> list[str]:
+        return server.secrets(self._environment.process_variables()) + self._environment.secrets()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from bench.spec.common import STARTER_RETRIEVER
+from bench.spec.common import KEYWORDS
 from bench.spec.errors import InputError
 from bench.spec.settings import as_text, declared
 
@@ -24,7 +24,7 @@ def anchored(cls: type, values: Mapping[str, Any], folder: Path) -> dict[str, An
         value = values.get(name)
         if setting.reach in ("model", "prompts") and isinstance(value, str) and (value := setting.parse(value)):
             path = os.path.normpath(folder / os.path.expanduser(value))  # noqa: PTH111 - Path's raises for "~x"
-            on_hub = _HUB_NAME.fullmatch(value) and (value == STARTER_RETRIEVER or not os.path.isdir(path))  # noqa: PTH112
+            on_hub = _HUB_NAME.fullmatch(value) and (value in KEYWORDS or not os.path.isdir(path))  # noqa: PTH112
             result[name] = value if setting.reach == "model" and on_hub else path
     return result
 

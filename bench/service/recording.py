@@ -6,10 +6,11 @@ from typing import Any
 from bench.service import alerting
 from bench.service.config import Config
 from bench.service.outcome import Outcome
+from bench.service.pins import against_pin
 from bench.spec.errors import InputError
 from bench.spec.events import Caution, Fact, Resolved
 from bench.spec.registry import find_metric, load_suite
-from bench.spec.series import differences, digest, main_workload, series_id, workload_identity
+from bench.spec.series import differences, digest, series_id, workload_identity
 from bench.spec.suite import Suite
 from storage import history, runs
 from storage.database import Database
@@ -28,7 +29,9 @@ def record(db: Database, run: Run, outcome: Outcome, config: Config) -> None:
             return
         suite = load_suite(run.suite, run.settings)
         run = _identified(db, suite, run, outcome)
-        results = [*outcome.reported(Result), *_against_baseline(db, suite, run, details)]
+        compared = against_pin(db, suite, run, details)
+        results = [*outcome.reported(Result), *(each for each in compared if isinstance(each, Result))]
+        details += (each for each in compared if isinstance(each, Detail))
         checks = outcome.reported(Check)
         keyed = [(_series(run, result), result) for result in results]
         runs.finish(db, run, samples, details, checks)
@@ -47,6 +50,7 @@ def report(db: Database, run_id: str) -> dict[str, Any]:
         "suite": run.suite,
         "status": run.status,
         "error": run.error,
+        "conclusions": runs.conclusions(db, run_id),
         "warnings": run.warnings,
         "checks": [asdict(check) for check in runs.checks(db, run_id)],
         "results": [
@@ -90,13 +94,6 @@ def _identified(db: Database, suite: Suite[Any], run: Run, outcome: Outcome) -> 
         note = f"This run is on other series than the benchmark's last one: {'; '.join(causes)}."
         return replace(run, warnings=[*run.warnings, note])
     return run
-
-
-def _against_baseline(db: Database, suite: Suite[Any], run: Run, details: list[Detail]) -> list[Result]:
-    if not suite.against_baseline:
-        return []
-    first = runs.first_of_workload(db, main_workload(run.identity))
-    return list(suite.against_baseline(details, runs.details(db, first.run_id) if first else []))
 
 
 def _series(run: Run, result: Result) -> Series:

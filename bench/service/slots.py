@@ -25,6 +25,7 @@ class Reservation:
     gpus: Sequence[Gpu] = ()
     server: Server | None = None
     environment: Environment = field(default_factory=Environment)
+    baseline: Server | None = None
 
     def release(self) -> None:
         for lock in self.locks:
@@ -56,10 +57,18 @@ class Slots:
             return None
         return replace(server, api_key_env=settings["api_key_env"] or server.api_key_env)
 
+    def baseline_of(self, settings: Mapping[str, Any]) -> Server | None:
+        """A declared one has a key of its own."""
+        name, url = settings.get("baseline"), settings.get("baseline_url")
+        if not name and not url:
+            return None
+        return self.server_of({"server": name, "url": url, "api_key_env": "" if name else settings["api_key_env"]})
+
     def gpus_wanted(self, settings: Mapping[str, Any]) -> int:
         """0 for a run on the CPU, on MPS, which shares its memory, or against a server that is running already."""
         if server := self.server_of(settings):
-            wanted = server.gpus if server.launch and self.gpus else 0
+            launched = [each for each in (server, self.baseline_of(settings)) if each and each.launch and self.gpus]
+            wanted = max((each.gpus for each in launched), default=0)
         else:
             on_gpu = settings["device"] == "cuda" or (settings["device"] == "auto" and self.gpus)
             wanted = settings["gpus"] if on_gpu else 0
@@ -84,14 +93,19 @@ class Slots:
 
     def reserve_together(self, variants: Sequence[Mapping[str, Any]]) -> list[Reservation] | str:
         """For runs that take turns on the same devices. They share their locks, so releasing one releases all."""
-        needs = [(self.gpus_wanted(each), self.server_of(each), self.environment_of(each)) for each in variants]
+        needs = [
+            (self.gpus_wanted(each), self.server_of(each), self.environment_of(each), self.baseline_of(each))
+            for each in variants
+        ]
         slots: dict[str, str] = {}  # what each is called in words
-        for wanted, server, environment in needs:
-            if server:
+        for wanted, first, environment, second in needs:
+            servers = [each for each in (first, second) if each]
+            for server in servers:
                 if server.seconds_allowed(now()) < MIN_SECONDS_ALLOWED:
                     return f"Waiting for the hours of {server.name}: {server.hours} {server.zone}"
                 slots[f"server-{digest(server.launch or server.address)}"] = server.name
-            if not wanted and (not server or server.is_local):  # a server on this machine shares its CPU
+            # A server on this machine shares its CPU.
+            if not wanted and (not servers or any(server.is_local for server in servers)):
                 slots["cpu"] = "the CPU"
             if environment.prepare:  # or one run's upgrade would replace the packages under another
                 place = environment.python or environment.checkout or environment.prepare
@@ -103,10 +117,11 @@ class Slots:
                     return f"Waiting for {words}: another run has it"
                 held.callback(lock.release)
                 locks.append(lock)
-            if isinstance(devices := self._gpus(max(wanted for wanted, _, _ in needs)), str):
+            if isinstance(devices := self._gpus(max(wanted for wanted, *_ in needs)), str):
                 return devices
             held.pop_all()
-        return [Reservation([*locks, *devices.locks], devices.gpus[:n], server, env) for n, server, env in needs]
+        locks += devices.locks
+        return [Reservation(locks, devices.gpus[:n], server, env, baseline) for n, server, env, baseline in needs]
 
     def _gpus(self, wanted: int) -> Reservation | str:
         if not wanted:

@@ -7,6 +7,9 @@ from bench.spec.settings import Role, setting
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STARTER_RETRIEVER = "starter"  # as a model: the retriever that Inferwatch builds itself
+NGRAM = "ngram"  # as a draft: look-up in the text so far
+NO_MODEL = "none"
+KEYWORDS = (STARTER_RETRIEVER, NGRAM, NO_MODEL)  # stand where a model may, and are neither hub names nor folders
 MAX_TOKENS = 1_000_000
 
 
@@ -57,8 +60,19 @@ class ModelSettings:
     dtype: str = setting(
         "auto",
         Role.IDENTITY,
-        "auto is float32 on the CPU, bfloat16 on CUDA devices that have it, else float16.",
-        choices=("auto", "float32", "bfloat16", "float16"),
+        "auto is float32 on the CPU, bfloat16 on CUDA devices that have it, else float16. int8, on the CPU only, "
+        "quantises the layers' linear weights, and their inputs as they come.",
+        choices=("auto", "float32", "bfloat16", "float16", "int8"),
+    )
+    attention: str = setting(
+        "auto",
+        Role.IDENTITY,
+        "The attention implementation. auto is the model's default.",
+        choices=("auto", "eager", "sdpa", "flash_attention_2", "flex_attention"),
+        neutral="auto",
+    )
+    invariant: bool = setting(
+        False, Role.IDENTITY, "Logits that are the same to the bit however tokens are batched. Slower.", neutral=False
     )
     threads: int = setting(0, Role.IDENTITY, "CPU threads. 0: torch's choice.", minimum=0, maximum=1024)
     trust_remote_code: bool = setting(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 SHARE = "share"  # the unit of a value from 0 to 1
@@ -40,6 +40,11 @@ def literal(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     line = " ".join(text.split())
     return f"{fence} {line} {fence}" if len(fence) > 1 or not line else f"`{line}`"
+
+
+def top_words(candidates: Iterable[tuple[str, float | None]]) -> str:
+    """Tokens with their log-probabilities."""
+    return ", ".join(f"{text!r} {logprob:.4f}" for text, logprob in candidates) or "unknown"
 
 
 def when(moment: datetime | None) -> str:

@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from storage.records import Check, Detail, Result, Sample
+from storage.records import CONCLUSION, Check, Detail, Result, Sample
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,20 @@ class Caution:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """Of two launched servers, this one is wanted now. They share their devices, so the other is stopped first."""
+
+    is_baseline: bool
+
+
+@dataclass(frozen=True)
 class End:
     """The last event. A run that stops without it has failed."""
 
     error: str | None = None
 
 
-Event = Progress | Fact | Resolved | Sample | Detail | Result | Check | Caution | End
+Event = Progress | Fact | Resolved | Sample | Detail | Result | Check | Caution | Turn | End
 
 _TYPES: dict[str, type[Event]] = {
     "progress": Progress,
@@ -56,9 +63,15 @@ _TYPES: dict[str, type[Event]] = {
     "result": Result,
     "check": Check,
     "warning": Caution,
+    "turn": Turn,
     "end": End,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
+
+
+def conclusion(text: str, **data: object) -> Detail:
+    """The answer to a suite's question in words, which is shown with the results."""
+    return Detail("all", "all", CONCLUSION, {"text": text, **data})
 
 
 def encode(event: Event) -> str:

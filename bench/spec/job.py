@@ -17,6 +17,7 @@ class Job:
     # The content of the user's files, by the setting that names them. A run opens none of them.
     inputs: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     server: dict[str, Any] | None = None  # the fields of its Server, which the executor adds
+    baseline: dict[str, Any] | None = None  # and of a second one to compare it with
     protocol: int = PROTOCOL
 
     def to_json(self) -> str:

@@ -1,6 +1,8 @@
 """Finds suites by entry point. The built-in ones register as outside ones do."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -38,10 +40,10 @@ def load_suite(name: str, settings: Mapping[str, object] | None = None) -> Suite
     return suite.form_for(settings or {})
 
 
-def find_metric(run: Run, name: str) -> Metric:
-    """A metric's declaration, or a bare one for stored results whose suite is no longer installed."""
-    try:
-        metric = load_suite(run.suite, run.settings).metric(name)
-    except InputError:
-        metric = None
-    return metric or Metric(name, name, "", None, None, "", headline=True)
+def find_metric(run: Run, name: str, params: Collection[str] = ()) -> Metric:
+    """A metric's declaration at those parameters, or a bare one for results whose suite is no longer installed."""
+    with contextlib.suppress(InputError):
+        suite = load_suite(run.suite, run.settings)
+        if metric := suite.metric(name):
+            return replace(metric, headline=False, judge=None) if set(params) & set(suite.breakdowns) else metric
+    return Metric(name, name, "", None, None, "", headline=True)

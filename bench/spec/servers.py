@@ -193,7 +193,32 @@ class ServedSettings(BaseSettings):
 
     def check_against(self, server: Server) -> None:
         """Raises InputError for work that the server's declaration does not allow."""
+        if (most := self.most_at_once()) > server.max_concurrency:
+            raise InputError(
+                f"{server.name} allows {server.max_concurrency} requests at once, and concurrency is {most}. "
+                "Lower it, or raise that server's max_concurrency in the config."
+            )
+
+    def most_at_once(self) -> int:
+        return 1
 
     def longest_request(self) -> int:
         """In tokens, as far as the settings tell."""
         return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedSettings(ServedSettings):
+    """The base of the settings of a run that compares its server with a second one."""
+
+    baseline: str = setting("", Role.IDENTITY, "The declared server to compare it with.", neutral="")
+    baseline_url: str = setting(
+        "", Role.IDENTITY, "Or the address of a running one.", reach="declared", neutral="", normalise=root_url
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.baseline) == bool(self.baseline_url):
+            raise InputError("this takes two servers. Give the second as baseline, if it is declared, or baseline_url.")
+        if (self.server, self.url) == (self.baseline, self.baseline_url):
+            raise InputError("the baseline is the server itself. Name another, or declare a second launch command.")

@@ -107,10 +107,10 @@ def setting(default: T, role: Role, help: str, **limits: Any) -> T:
     return dataclasses.field(default=default, metadata={"role": role, "help": help, **limits})
 
 
-def like(cls: type, name: str) -> Any:
-    """Declare a field as another class does. Where that takes a sweep, this takes one point of it."""
+def like(cls: type, name: str, *, whole: bool = False) -> Any:
+    """Declare a field as another class does. Where that takes a sweep, this takes one point of it unless `whole`."""
     original = next(field for field in dataclasses.fields(cls) if field.name == name)
-    default = original.default[0] if isinstance(original.default, tuple) else original.default
+    default = original.default[0] if isinstance(original.default, tuple) and not whole else original.default
     return dataclasses.field(default=default, metadata=original.metadata)
 
 

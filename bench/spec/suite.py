@@ -14,7 +14,7 @@ from storage.records import Better, Check, Detail, Result, Sample
 
 S = TypeVar("S", bound=BaseSettings)
 
-Finding = Result | Check | Caution
+Finding = Result | Check | Caution | Detail
 
 # timing: varies from run to run, with the machine's load. rate: an average over fixed cases, whose results carry
 # them. invariant: has an ideal value, and any step away from it counts. drift: a numerical error, whose order of
@@ -33,6 +33,8 @@ class Metric:
     headline: bool = False
     floor: float = 0.0  # for drift: values under this are rounding, whatever their ratio
     ideal: float = 1.0  # for an invariant
+    may_start_short: bool = False  # an invariant that some setups never hold: the first run sets its level
+    pinned: bool = False  # it compares with the pinned run, and accepting its alert moves the pin
 
     @property
     def is_share(self) -> bool:
@@ -62,8 +64,10 @@ class Suite(Generic[S]):
     # "module:function" of `run(settings, context) -> Iterator[Sample | Detail]`. A name, since it imports torch.
     run: str
     summarise: Callable[[S, Sequence[Sample]], Iterable[Finding]]
-    # Results from comparing a run's details with those of the first run of the same work.
-    against_baseline: Callable[[Sequence[Detail], Sequence[Detail]], Iterable[Result]] | None = None
+    # Results and details from comparing a run's details with those of the pinned run of the same work.
+    against_baseline: Callable[[Sequence[Detail], Sequence[Detail]], Iterable[Result | Detail]] | None = None
+    # Parameters that split a result into parts. The parts are context: no headline, and no alert.
+    breakdowns: tuple[str, ...] = ()
     needs: tuple[Ability, ...] = (Ability.LOGITS,)  # of its engine
     served: "Suite[Any] | None" = None  # its form for servers, with settings and metrics of its own
 

@@ -25,8 +25,8 @@ from storage.records import Detail, Sample
 def measure(job: Job, cache_dir: Path, emit: Callable[[Event], None]) -> None:
     suite: Suite[Any] = pkgutil.resolve_name(job.source).form_for(job.settings)
     settings = parse_settings(suite.settings, job.settings)
-    server = Server(**job.server) if job.server else None
-    bench = Context(emit, seed=settings.seed, inputs=job.inputs, cache_dir=cache_dir, server=server)
+    server, baseline = (Server(**each) if each else None for each in (job.server, job.baseline))
+    bench = Context(emit, seed=settings.seed, inputs=job.inputs, cache_dir=cache_dir, server=server, baseline=baseline)
     bench.progress("Starting")
     bench.facts(machine.facts_beside(server) if server else machine.facts())
     samples = []

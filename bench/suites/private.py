@@ -7,7 +7,9 @@ from bench.spec.series import digest
 from storage.records import Detail
 
 _MARK = "sha256:"
-_KEPT = ("error",)  # our own words, from which the suite has left out the server's
+HIDDEN = "hidden"  # for a single token, whose hash would be looked up in the vocabulary
+_ONE_TOKEN = ("plain", "speculative", "alone", "under_load")
+_KEPT = ("error", "verdict", "finish_reason")  # no words of a prompt or an output
 
 
 def hashed(value: object) -> str:
@@ -16,12 +18,16 @@ def hashed(value: object) -> str:
 
 
 def without_text(detail: Detail) -> Detail:
-    """Every string goes, whatever its field, and token ids, which spell the text."""
+    """Every string goes, whatever its field, and a list of tokens as a whole: each alone is easily guessed."""
     return replace(detail, data=_hide(detail.data))
 
 
 def _hide(value: Any, name: str = "") -> Any:
-    if name == "token_ids" or (isinstance(value, str) and name not in _KEPT):
+    if name in _ONE_TOKEN:
+        return HIDDEN
+    if name in ("single", "batched") or name.endswith("_top"):
+        return [[HIDDEN, logprob] for _, logprob in value]
+    if name in ("token_ids", "tokens") or (isinstance(value, str) and name not in _KEPT):
         return hashed(value)
     if isinstance(value, dict):
         return {key: _hide(item, key) for key, item in value.items()}

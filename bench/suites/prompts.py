@@ -1,20 +1,26 @@
 """The prompts of a run: the user's, or our own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from bench.measure.context import Context
 from bench.spec.events import Resolved
+from storage.records import Params
 
 
 @dataclass(frozen=True)
 class Prompt:
     id: str
     text: str
+    category: str = ""
+
+    @property
+    def params(self) -> Params:
+        return {"category": self.category} if self.category else {}
 
 
-# The kinds alternate, so that a short run has some of each. A change here changes what the speculative and
-# numerics suites measure: raise their versions with it.
-BUILT_IN = (
+# A change here changes what the speculative and numerics suites measure: raise their versions with it.
+_BUILT_IN = (
     Prompt("chat-1", "I have a free afternoon and it is raining. What could I do indoors, and why?"),
     Prompt("reasoning-1", "A bus leaves at 9:15 and the ride takes 50 minutes. When does it arrive? Explain."),
     Prompt(
@@ -33,7 +39,11 @@ BUILT_IN = (
     ),
     Prompt("chat-2", "Explain to a child why the sky is blue."),
     Prompt("reasoning-2", "A box holds 6 eggs. How many boxes do 45 eggs need? Think step by step."),
-    Prompt("code-2", "Write a Python function that tells whether a word is a palindrome."),
+    Prompt(
+        "code-2",
+        "Make this ignore letter case, and show the whole function.\n\n"
+        "def is_palindrome(word):\n    letters = list(word)\n    return letters == letters[::-1]",
+    ),
     Prompt(
         "summary-2",
         "Summarise: The outage began at noon, when a disk filled up on the main database. Orders failed for "
@@ -61,11 +71,19 @@ BUILT_IN = (
     ),
     Prompt("chat-4", "What should I think about before I adopt a dog?"),
 )
+_CATEGORIES = {"code": "code editing", "summary": "summarising"}
+BUILT_IN = tuple(
+    replace(each, category=_CATEGORIES.get(kind, kind)) for each in _BUILT_IN for kind in each.id.split("-")[:1]
+)
 
 
 def chosen_prompts(bench: Context, cases: int) -> list[Prompt]:
-    """The first `cases` of the user's prompts, or of the built-in ones."""
-    available = [Prompt(row["id"], row["prompt"]) for row in bench.inputs.get("prompts", [])] or list(BUILT_IN)
+    """`cases` of the user's prompts, or of the built-in ones. Categories take turns, since files are sorted by them."""
+    given = [Prompt(row["id"], row["prompt"], row.get("category", "")) for row in bench.inputs.get("prompts", [])]
+    categories: dict[str, list[Prompt]] = {}
+    for prompt in given or BUILT_IN:
+        categories.setdefault(prompt.category, []).append(prompt)
+    available = [prompt for turn in zip_longest(*categories.values()) for prompt in turn if prompt]
     if cases > len(available):
         bench.warn(f"cases is {cases}, but there are only {len(available)} prompts. All of them were used.")
         bench.emit(Resolved(settings={"cases": len(available)}))

@@ -57,19 +57,20 @@ class Connection:
         self._session = session
         self._secrets = server.secrets()
 
-    async def ask(self, path: str, body: object = None) -> Response:
-        """GET, or POST if there is a body."""
+    async def ask(self, path: str, body: object = None, *, patient: bool = False) -> Response:
+        """GET, or POST if there is a body. A `patient` one may take as long as a generation."""
+        timeout = self._session.timeout if patient else aiohttp.ClientTimeout(QUESTION_SECONDS)
         try:
             async with self._session.request(
                 "GET" if body is None else "POST",
                 self.server.url + path,
                 data=None if body is None else json.dumps(body).encode(),
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(QUESTION_SECONDS),
+                timeout=timeout,
             ) as response:
                 return Response(response.status, await _text(response))
         except (aiohttp.ClientError, TimeoutError) as error:
-            reason = self.quote(str(error)) or f"nothing came in {QUESTION_SECONDS:g} s"
+            reason = self.quote(str(error)) or f"nothing came in {timeout.total:g} s"
             raise Unreachable(
                 f"{self.server.url} does not answer ({reason}). Start the server, or check url."
             ) from None

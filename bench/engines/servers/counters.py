@@ -1,5 +1,6 @@
 """A server's own counters, from its Prometheus page. They show work that was not ours."""
 
+import contextlib
 import math
 import re
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ _PROMPT = (
     "tgi_request_input_length_sum",
 )
 _RUNNING = ("llamacpp:requests_processing", "vllm:num_requests_running")
+_DRAFTING = re.compile(r"(?:llamacpp|vllm):spec_decode_num_(drafts|draft_tokens|accepted_tokens)(_per_pos)?_total")
 _LINE = re.compile(r"^([\w:]+)(?:\{(.*)\})?[ \t]+(\S+)", re.MULTILINE)
 ROUNDED = 1e-5  # llama.cpp prints six digits
 
@@ -32,6 +34,8 @@ class Counters:
     prompt_tokens: float | None
     running: float | None
     cache_settings: dict[str, str]
+    # drafts, draft_tokens and accepted_tokens; and accepted_1 and so on, by position. Only those that it has.
+    drafting: dict[str, float]
 
 
 def parse_counters(page: str) -> Counters:
@@ -45,7 +49,19 @@ def parse_counters(page: str) -> Counters:
         return sum(values) if values and math.isfinite(sum(values)) else None
 
     labels = next((labels for name, labels, _ in lines if name == "vllm:cache_config_info"), "")
-    return Counters(total(_OUTPUT), total(_PROMPT), total(_RUNNING), dict(re.findall(r'(\w+)="([^"]*)"', labels)))
+    cache_settings = dict(re.findall(r'(\w+)="([^"]*)"', labels))
+    return Counters(total(_OUTPUT), total(_PROMPT), total(_RUNNING), cache_settings, _drafting(lines))
+
+
+def _drafting(lines: list[tuple[str, str, str]]) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for name, labels, value in lines:
+        match, position = _DRAFTING.fullmatch(name), re.search(r'\bposition="(\d{1,3})"', labels)
+        if match and bool(match[2]) == bool(position):
+            key = f"accepted_{int(position[1]) + 1}" if position else match[1]
+            with contextlib.suppress(ValueError):
+                found[key] = found.get(key, 0.0) + float(value)
+    return {key: value for key, value in found.items() if math.isfinite(value)}
 
 
 async def read_counters(connection: Connection) -> Counters:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.engines.servers.connection import Connection, Request
 from bench.engines.servers.discovery import Found
-from bench.engines.servers.reply import ReadChunk, read_llamacpp, read_openai
+from bench.engines.servers.reply import read_llamacpp, read_openai
 from bench.spec.errors import RunError
 
 Prompt = str | list[int]
@@ -24,24 +24,39 @@ class Endpoint:
     limit_field: str = "max_tokens"  # some OpenAI models take max_completion_tokens only, and Ollama never does
 
     async def request(self, prompt: Prompt, output_tokens: int) -> Request:
+        path, body = await self.body(prompt, output_tokens, {})
+        read = read_llamacpp if self.found.engine == "llamacpp" else read_openai
+        return Request(path, json.dumps(body).encode(), read, output_tokens)
+
+    async def body(self, prompt: Prompt, output_tokens: int, more: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The route, and the fields. None removes one."""
         # Sampling is always stated, since servers have defaults of their own, and take more from the model.
         body: dict[str, Any] = {"model": self.found.model, "stream": True, "temperature": self.temperature, "top_p": 1}
         body |= {"ignore_eos": True} if self.ignore_eos else {}
         turn = [{"role": "user", "content": prompt}]
-        read: ReadChunk
         if self.found.engine == "llamacpp":
-            if self.chat:
+            if self.chat and isinstance(prompt, str):
                 prompt = await self._ask("/apply-template", {"messages": turn}, "prompt")
-            path, read = "/completion", read_llamacpp
+            path = "/completion"
             body |= {"prompt": prompt, "n_predict": output_tokens, "cache_prompt": self.use_cache}
         else:
-            path, read = self.found.prefix + ("/chat/completions" if self.chat else "/completions"), read_openai
+            path = self.found.prefix + ("/chat/completions" if self.chat else "/completions")
             body |= {"messages": turn} if self.chat else {"prompt": prompt}
             body |= {self.limit_field: output_tokens, "stream_options": {"include_usage": True}}
-        body = {
-            name: value for name, value in (body | json.loads(self.extra_body or "{}")).items() if value is not None
-        }
-        return Request(path, json.dumps(body).encode(), read, output_tokens)
+        body |= more | json.loads(self.extra_body or "{}")
+        return path, {name: value for name, value in body.items() if value is not None}
+
+    async def prompt_for(self, text: str) -> Prompt:
+        """On llama.cpp, the ids of a user's turn with thinking off, as in process. Elsewhere the server decides."""
+        if self.found.engine != "llamacpp":
+            return text
+        if self.chat:
+            asked = {
+                "messages": [{"role": "user", "content": text}],
+                "chat_template_kwargs": {"enable_thinking": False},
+            }
+            text = await self._ask("/apply-template", asked, "prompt")
+        return await self.tokenize(text, add_special=True)
 
     async def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
         """Needs an engine that takes token ids."""

@@ -22,6 +22,8 @@ class Reply:
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     reasoning_tokens: int = 0  # of the output tokens
+    drafted: int = 0  # as llama.cpp reports, and only if it drafted
+    accepted: int = 0
     finish_reason: str | None = None
     done: bool = False  # nothing more will come
     status: int | None = None
@@ -93,6 +95,7 @@ def read_openai(reply: Reply, chunk: dict[str, Any], at: float) -> None:
             reply.add_output(text, at, is_answer=bool(answer))
         if choice.get("finish_reason"):
             reply.finish(choice["finish_reason"], at)
+    _read_drafts(reply, chunk)
     usage = chunk.get("usage") or {}
     if _count(usage.get("completion_tokens")) or _count(usage.get("prompt_tokens")):  # Ollama sends zeros at first
         reply.output_tokens = _count(usage.get("completion_tokens")) or None
@@ -110,7 +113,14 @@ def read_llamacpp(reply: Reply, chunk: dict[str, Any], at: float) -> None:
         reply.output_tokens = _count(chunk.get("tokens_predicted")) or None
         reply.prompt_tokens = _count(chunk.get("tokens_evaluated"))
         reply.cached_tokens = _count((chunk.get("timings") or {}).get("cache_n"))  # tokens_cached is another thing
+        _read_drafts(reply, chunk)
         reply.done = True
+
+
+def _read_drafts(reply: Reply, chunk: dict[str, Any]) -> None:
+    timings = chunk.get("timings") or {}
+    if drafted := _count(timings.get("draft_n")):
+        reply.drafted, reply.accepted = drafted, _count(timings.get("draft_n_accepted")) or 0
 
 
 def complaint_in(body: str) -> str:

@@ -85,7 +85,8 @@ def _results(firsts: Sequence[Turn], both: Sequence[Turn]) -> Pair:
     for run, outcome in both:
         against = load_suite(run.suite, run.settings).against_baseline
         extra = against(outcome.reported(Detail), firsts[0][1].reported(Detail)) if against else ()
-        sides.append(rows.gating(run, [*outcome.reported(Result), *extra], ignored))
+        results = [*outcome.reported(Result), *(each for each in extra if isinstance(each, Result))]
+        sides.append(rows.gating(run, results, ignored))
     return sides[0], sides[1]
 
 

@@ -88,7 +88,9 @@ def gating(run: Run, results: Iterable[Result], ignored: set[str]) -> dict[Key, 
     return {
         key_of(result.metric, result.params, ignored): result
         for result in results
-        if result.value is not None and (metric := find_metric(run, result.metric)).headline and metric.judge
+        if result.value is not None
+        and (metric := find_metric(run, result.metric, result.params)).headline
+        and metric.judge
     }
 
 

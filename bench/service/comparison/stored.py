@@ -16,7 +16,7 @@ from bench.service.config import Config
 from bench.service.judging import counts, rule_for
 from bench.spec.display import when
 from bench.spec.errors import InputError
-from bench.spec.registry import find_metric
+from bench.spec.registry import find_metric, load_suite
 from bench.spec.series import main_workload, series_id
 from bench.spec.suite import Metric
 from storage import history, runs
@@ -107,10 +107,7 @@ def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, ti
     if (found := _with_state(db, empty, [baseline, candidate])).error:
         return found
     ignored = rows.varied(baseline, candidate)
-    old, new = (
-        rows.gating(run, (result for _, result in history.results(db, run.run_id)), ignored)
-        for run in (baseline, candidate)
-    )
+    old, new = (rows.gating(run, _results(db, run, baseline), ignored) for run in (baseline, candidate))
     common, judged = [key for key in old if key in new], list(rows.one_sided(baseline, old, new))
     for key in common:
         metric, alpha = find_metric(candidate, key[0]), ALPHA / len(common)
@@ -125,6 +122,14 @@ def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, ti
         rows=rows.in_order(judged, list(old)),
         differences=explaining.differences(baseline, candidate),
     )
+
+
+def _results(db: Database, run: Run, baseline: Run) -> list[Result]:
+    """With its outputs held to the baseline's, in place of the pinned run's."""
+    stored = [result for _, result in history.results(db, run.run_id) if not find_metric(run, result.metric).pinned]
+    against = load_suite(run.suite, run.settings).against_baseline
+    compared = against(runs.details(db, run.run_id), runs.details(db, baseline.run_id)) if against else ()
+    return [*stored, *(each for each in compared if isinstance(each, Result))]
 
 
 def _level(

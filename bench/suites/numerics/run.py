@@ -1,110 +1,93 @@
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
-from torch import Tensor
+import torch
 
+from bench.engines.device import Placement
 from bench.engines.model import Model
 from bench.measure.context import Context
+from bench.spec.common import NO_MODEL
 from bench.spec.errors import RunError
+from bench.spec.transcripts import Transcript
 from bench.suites.loading import claim_device, open_model
-from bench.suites.numerics.spec import TOP, Settings, probe_key
+from bench.suites.numerics import calls
+from bench.suites.numerics.calls import Greedy
+from bench.suites.numerics.pinned import transcript_detail
+from bench.suites.numerics.probes import records
+from bench.suites.numerics.spec import Settings
 from bench.suites.prompts import chosen_prompts
+from bench.suites.recorder import Recorder
 from storage.records import Detail, Sample
 
-
-@dataclass(frozen=True)
-class Probe:
-    """The log-probabilities [vocab] of one step: in the transcript, and from a call of `size` tokens."""
-
-    step: int
-    size: int
-    single: Tensor
-    batched: Tensor
-
-    def measures(self) -> dict[str, float]:
-        top = self.single.topk(min(TOP, len(self.single))).indices
-        gaps = (self.single - self.batched).where(self.single.isfinite(), 0)
-        return {
-            "logprob_drift": float(gaps[top].abs().max()),
-            "kl": max(0.0, float((self.single.exp() * gaps).sum())),
-            "flip": float(self.single.argmax() != self.batched.argmax()),
-        }
+Done = tuple[str, Greedy, Transcript]  # of one case
 
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
-    model = open_model(settings, claim_device(settings, bench), bench)
+    placement, done = claim_device(settings, bench), list[Done]()
+    is_own_reference = (placement.dtype, settings.attention, settings.reference) == ("float32", "auto", "")
+    for record in _batching(settings, bench, open_model(settings, placement, bench), done):
+        yield record
+        if is_own_reference or settings.reference == NO_MODEL:
+            done.clear()  # the logits are large
+    if done:
+        gc.collect()  # so that the reference has the first model's memory
+        try:
+            yield from _against_reference(settings, bench, placement, done)
+        except torch.OutOfMemoryError:
+            bench.warn("The float32 reference does not fit on the device. Raise gpus, or set reference=none.")
+
+
+def _batching(settings: Settings, bench: Context, model: Model, done: list[Done]) -> Iterator[Sample | Detail]:
     cases = [(prompt, model.prompt(prompt.text)) for prompt in chosen_prompts(bench, settings.cases)]
-    model.require_room(max(len(tokens) for _, tokens in cases), settings.output_tokens)
-    for prompt, prompt_tokens in bench.cases(cases, "Transcript"):
-        tokens, singles = transcribe(model, prompt_tokens, settings.output_tokens)
-        transcript = {"prompt": prompt.text, "output": model.text(tokens), "token_ids": tokens}
-        yield Detail(prompt.id, "greedy", "transcript", transcript)
-        worst: dict[int, tuple[float, Detail]] = {}
-        for probe in probes(model, prompt_tokens, tokens, singles, settings.sizes()):
-            case, (arm, point), measures = (
-                f"{prompt.id}/{probe.step}",
-                probe_key(probe.size),
-                probe.measures(),
-            )
-            for metric, value in measures.items():
-                yield Sample(case, arm, metric, value, point)
-            describe = partial(_side_by_side, model, tokens, probe)
-            if measures["flip"]:
-                yield Detail(case, arm, "flip", describe(), point)
-            if measures["logprob_drift"] > worst.get(probe.size, (0.0,))[0]:
-                worst[probe.size] = (
-                    measures["logprob_drift"],
-                    Detail(case, arm, "worst_step", describe(), point),
-                )
-        yield from (detail for _, detail in worst.values())
+    model.require_room(max(len(tokens) for _, tokens in cases) + calls.LONGER, settings.output_tokens)
+    if model.invariance:
+        bench.warm_up([tokens for _, tokens in cases], partial(_with_and_without, model), settings.output_tokens)
+    for prompt, tokens in bench.cases(cases, "Transcript"):
+        if model.invariance:
+            timed = bench.interleave(_with_and_without(model, tokens, settings.output_tokens))
+            for arm, (each, seconds) in timed.items():
+                yield Sample(prompt.id, arm, "seconds_per_token", seconds / len(each.tokens))
+        greedy = timed["invariant"][0] if model.invariance else calls.transcribe(model, tokens, settings.output_tokens)
+        recorder = Recorder()
+        for logits, token in zip(greedy.logits, greedy.tokens, strict=True):
+            recorder.add(logits, token)
+        transcript = recorder.transcript(model, prompt.text)
+        crowds = (calls.in_a_crowd(model, tokens, greedy.tokens, rows) for rows in settings.concurrency if rows > 1)
+        made = [
+            calls.probe(model, step, params, greedy.logits[step], logits)
+            for step, params, logits in chain(calls.in_sizes(model, tokens, greedy.tokens, settings.sizes()), *crowds)
+        ]
+        done.append((prompt.id, greedy, transcript))
+        noise = max((max(each.drifts) for each in made if each.params == {"batch_size": 1}), default=None)
+        yield transcript_detail(prompt.id, transcript, noise)
+        yield from records(prompt.id, transcript, made)
 
 
-def transcribe(model: Model, prompt: Sequence[int], limit: int) -> tuple[list[int], list[Tensor]]:
-    """Greedy tokens, one a call, and the logits that chose each."""
-    reader = model.reader()
-    tokens: list[int] = []
-    logits: list[Tensor] = []
-    while len(tokens) < limit and not model.end_tokens.intersection(tokens[-1:]):
-        logits.append(reader.read(tokens[-1:] or prompt).cpu())
-        tokens.append(int(logits[-1].argmax()))
-    return tokens, logits
+def _with_and_without(model: Model, prompt: Sequence[int], limit: int) -> dict[str, Callable[[], Greedy]]:
+    def stock() -> Greedy:
+        assert model.invariance is not None
+        with model.invariance.suspended():
+            return calls.transcribe(model, prompt, limit)
+
+    return {"invariant": partial(calls.transcribe, model, prompt, limit), "stock": stock}
 
 
-def probes(
-    model: Model,
-    prompt: Sequence[int],
-    tokens: Sequence[int],
-    singles: Sequence[Tensor],
-    sizes: Sequence[int],
-) -> Iterator[Probe]:
-    """For each step and size: from a cache that was filled one token a call, the last `size` tokens at once.
-
-    Only generated tokens are batched, so a size has no probe at the steps before it.
-    """
-    reader = model.reader()
-    reader.read(prompt)
-    for start in range(len(tokens) - 1):
-        for size in sizes:
-            if size > 1 and (step := start + size) < len(tokens):
-                batched = reader.fork().read_each(tokens[start:step])[-1]
-                yield Probe(step, size, _log_probabilities(singles[step]), _log_probabilities(batched))
-        control = reader.read([tokens[start]])
-        yield Probe(start + 1, 1, _log_probabilities(singles[start + 1]), _log_probabilities(control))
-
-
-def _log_probabilities(logits: Tensor) -> Tensor:
-    """In float64: the KL of float32 drift is about 1e-11, far below float32's own rounding."""
-    log_probabilities = logits.cpu().double().log_softmax(-1)
-    if log_probabilities.isnan().any():
-        raise RunError("The model overflowed and gave NaN. Try dtype=bfloat16 or float32.")
-    return log_probabilities
-
-
-def _side_by_side(model: Model, tokens: Sequence[int], probe: Probe) -> dict[str, object]:
-    def top(log_probabilities: Tensor) -> list[tuple[str, float]]:
-        best = log_probabilities.sort(descending=True, stable=True).indices[:TOP].tolist()
-        return [(model.piece(token), float(log_probabilities[token])) for token in best]
-
-    before = model.text(tokens[: probe.step])
-    return {"step": probe.step, "before": before, "single": top(probe.single), "batched": top(probe.batched)}
+def _against_reference(
+    settings: Settings, bench: Context, placement: Placement, done: Sequence[Done]
+) -> Iterator[Sample | Detail]:
+    """On the same tokens, so that a flip does not change what follows it."""
+    source = replace(settings, model=settings.reference, revision="") if settings.reference else settings
+    plain = replace(source, attention="auto", invariant=False)
+    model = open_model(plain, replace(placement, dtype="float32"), bench, "reference")
+    for case, greedy, transcript in bench.cases(done, "Reference"):
+        if model.rows != len(greedy.logits[0]) or model.prompt(transcript.prompt) != greedy.prompt:
+            raise RunError(f"{model.name} has another vocabulary or template, so it cannot be the reference.")
+        reader = model.reader()
+        exact = [reader.read(greedy.prompt), *(reader.read([token]) for token in greedy.tokens[:-1])]
+        pairs = enumerate(zip(exact, greedy.logits, strict=True))
+        yield from records(
+            case, transcript, (calls.probe(model, step, settings.reference_point(), *pair) for step, pair in pairs)
+        )

@@ -1,130 +1,101 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bench.measure.intervals import proportion, ratio_of_sums
-from bench.measure.samples import by_case, values
-from bench.spec.common import RunSettings, cases_setting, output_tokens_setting, prompts_setting
+from bench.measure.intervals import paired_ratio
+from bench.measure.samples import values
+from bench.spec.common import RunSettings
 from bench.spec.engines import Ability
-from bench.spec.errors import InputError
-from bench.spec.events import Caution
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
-from bench.suites.private import hashed
-from storage.records import Detail, Params, Result, Sample
+from bench.suites.numerics import pinned, probes
+from bench.suites.numerics.served.spec import SUITE as ON_A_SERVER
+from bench.suites.numerics.sizes import Probing, cautions
+from storage.records import Params, Sample
 
-TOP = 4  # candidates compared and kept at each step
-RARE_FLIPS = 0.01
+_OF_REFERENCE = {"max_logprob_drift": "reference_drift", "mean_kl": "reference_kl", "flip_rate": "reference_flip_rate"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RunSettings):
-    batch_sizes: tuple[int, ...] = setting(
-        (1, 2, 3, 8),
+class Settings(Probing, RunSettings):
+    reference: str = setting(
+        "",
         Role.PARAMETER,
-        "Tokens per call. Size 1 repeats the transcript's own calls as the control, and always runs.",
-        minimum=1,
-        maximum=4096,
+        "The model to compare with, in float32 with its default attention. Empty: this one, unless it runs so "
+        "already. none: no comparison.",
+        reach="model",
     )
-    prompts: str = prompts_setting()
-    cases: int = cases_setting(3, "How many prompts.")
-    output_tokens: int = output_tokens_setting(24, "Most tokens in a transcript.", minimum=2)
+    max_reference_kl: float = setting(
+        probes.NO_LIMIT, Role.INCIDENTAL, "A check on reference_kl. -1: none.", minimum=-1
+    )
 
     def __post_init__(self) -> None:
-        if max(self.batch_sizes) >= self.output_tokens:
-            raise InputError(
-                f"a batch of {max(self.batch_sizes)} tokens needs a longer transcript. "
-                f"Set output_tokens above {max(self.batch_sizes)}, or use smaller batch_sizes."
-            )
+        self.require_length()
 
-    def sizes(self) -> list[int]:
-        return sorted({1, *self.batch_sizes})
-
-
-def probe_key(size: int) -> tuple[str, Params]:
-    """The arm and the parameters that a size's samples have."""
-    return "control" if size == 1 else "batched", {"batch_size": size}
+    def reference_point(self) -> Params:
+        return {"reference": self.reference or "float32"}
 
 
 def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
-    unmeasured, flip_bound = [], 0.0
-    for size in settings.sizes():
-        arm, point = probe_key(size)
-        drift, kl, flips = (values(samples, metric, arm, point) for metric in ("logprob_drift", "kl", "flip"))
-        flip_rate = proportion(flips)
-        yield Result("max_logprob_drift", max(drift, default=None), n=len(drift), params=point)
-        yield ratio_of_sums(kl, [1] * len(kl)).result("mean_kl", point)
-        yield flip_rate.result("flip_rate", point, by_case(samples, "flip", arm, point))
-        if not drift:
-            unmeasured.append(size)
-        elif size == 1 and any(drift):
-            yield Caution("The control drifts: equal calls gave different logits. Every figure includes that noise.")
-        elif size > 1 and not any(flips):
-            flip_bound = max(flip_bound, flip_rate.high or 0)
-    if unmeasured:
-        yield Caution(f"Every transcript ended too soon for batch size {unmeasured[0]}. Use other prompts.")
-    if flip_bound > RARE_FLIPS:
-        yield Caution(
-            f"Too small for a verdict on rare flips: where none was seen, up to {flip_bound:.0%} of steps may "
-            "still flip. Raise cases or output_tokens."
-        )
-
-
-def against_baseline(details: Sequence[Detail], baseline: Sequence[Detail]) -> Iterator[Result]:
-    earlier = {d.case_id: hashed(d.data["token_ids"]) for d in baseline if d.kind == "transcript"}
-    transcripts = {d.case_id: hashed(d.data["token_ids"]) for d in details if d.kind == "transcript" and earlier}
-    same = {case: float(tokens == earlier.get(case)) for case, tokens in transcripts.items()}
-    yield proportion(list(same.values())).result("baseline_agreement", {}, same)
+    points = [*settings.size_points(), *settings.crowd_points()]
+    found = [result for point in points for result in probes.results(samples, point)]
+    yield from probes.checked(found, settings.limits() | ({"max_logprob_drift": 0.0} if settings.invariant else {}))
+    yield from cautions(found)
+    against = probes.renamed(probes.results(samples, settings.reference_point()), _OF_REFERENCE)
+    if against[0].n or settings.max_reference_kl >= 0:
+        yield from probes.checked(against, {"reference_kl": settings.max_reference_kl})
+    if settings.invariant:
+        ours, stock = (values(samples, "seconds_per_token", arm, {}) for arm in ("invariant", "stock"))
+        yield paired_ratio(ours, stock).result("invariant_cost", {})
 
 
 SUITE = Suite(
     name="numerics",
-    question="How much does the next-token distribution depend on the number of tokens in a call?",
-    version=1,
+    question="How much do batching and precision move the next-token distribution, and have the outputs changed?",
+    version=2,
     settings=Settings,
     needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(
+        *probes.metrics(whole_vocabulary=True),
+        *pinned.METRICS,
         Metric(
-            "max_logprob_drift",
-            "Largest drift",
+            "reference_drift",
+            "Drift from the reference",
             "nats",
             "lower",
             "drift",
-            f"The largest change, at any step, in the log-probability of one of the transcript's top {TOP} "
-            "candidates. A maximum over the steps seen has no interval, and grows with their number.",
-            headline=True,
+            "The largest change in a top candidate's log-probability from the float32 reference's, on the same tokens.",
             floor=1e-4,
         ),
         Metric(
-            "mean_kl",
-            "Mean KL",
+            "reference_kl",
+            "KL from the reference",
             "nats",
             "lower",
             "drift",
-            "KL(one token a call ‖ batched) over the whole vocabulary, averaged over the steps.",
+            "KL(reference ‖ this model) over the whole vocabulary, averaged over the steps.",
             headline=True,
             floor=1e-8,
         ),
         Metric(
-            "flip_rate",
-            "Flips",
+            "reference_flip_rate",
+            "Flips from the reference",
             "share",
             "lower",
             "rate",
-            "Steps at which the batched call prefers another token than the transcript has.",
-            headline=True,
+            "Steps at which the reference prefers another token.",
         ),
         Metric(
-            "baseline_agreement",
-            "Agreement with the first run",
-            "share",
-            "higher",
-            "invariant",
-            "Transcripts equal, token for token, to those of the first run of the same work on main. "
-            "Unknown for that first run.",
-            headline=True,
+            "invariant_cost",
+            "Cost of invariance",
+            "x",
+            "lower",
+            "timing",
+            "A transcript's time per token with invariant=true over that without, reading the prompt included. "
+            "Geometric mean of interleaved pairs.",
         ),
     ),
     run="bench.suites.numerics.run:run",
     summarise=summarise,
-    against_baseline=against_baseline,
+    against_baseline=pinned.against_baseline,
+    served=ON_A_SERVER,
 )

@@ -1,81 +1,143 @@
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, cast
 
-from bench.decoding.speculative import Drafting, Round, require_same_tokenizer, speculate
-from bench.decoding.stream import decode, until_end
+from torch import Tensor
+
+from bench.decoding.drafters import Drafter, ModelDrafter, NgramDrafter, require_same_tokenizer
+from bench.decoding.sampler import Sampler, banned_tokens
+from bench.decoding.speculative import Drafting, Round, speculate
+from bench.decoding.stream import decode, most_likely, until_end
 from bench.engines.model import Model
+from bench.engines.reader import Reader
 from bench.measure.context import Context
+from bench.spec.series import digest
+from bench.spec.transcripts import Transcript
 from bench.suites.loading import claim_device, open_model
 from bench.suites.prompts import Prompt, chosen_prompts
-from bench.suites.speculative.spec import Settings
+from bench.suites.recorder import Recorder
+from bench.suites.speculative.audit import audit
+from bench.suites.speculative.settings import Settings
+from bench.suites.speculative.summary import PLAIN, SPECULATIVE, draft_counts
 from storage.records import Detail, Params, Sample
+
+Case = tuple[Prompt, list[int]]
+
+
+@dataclass(frozen=True)
+class Generation:
+    rounds: list[Round]
+    recorder: Recorder
+    seconds: dict[str, float]  # by part
+
+
+class _Timed:
+    """Stands in for an object, and adds the time of one of its methods to a part."""
+
+    def __init__(self, inner: object, method: str, part: Callable[[], Any]) -> None:
+        self._inner, self._method, self._part = inner, method, part
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+        return self._part()(found) if name == self._method else found
 
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     placement = claim_device(settings, bench)
+    of_draft = replace(settings, model=settings.draft, revision="", invariant=False)  # its guesses are only guesses
+    if not settings.is_ngram:
+        require_same_tokenizer(settings, of_draft)
     target = open_model(settings, placement, bench)
-    draft = open_model(replace(settings, model=settings.draft, revision=""), placement, bench, "draft")
-    require_same_tokenizer(target, draft)
+    target.reader(rewindable=True)  # which refuses a cache that cannot be rolled back
+    draft = None if settings.is_ngram else open_model(of_draft, placement, bench, "draft")
     cases = [(prompt, target.prompt(prompt.text)) for prompt in chosen_prompts(bench, settings.cases)]
-    for model in (target, draft):
+    for model in filter(None, (target, draft)):
         model.require_room(max(len(tokens) for _, tokens in cases), settings.output_tokens)
-    points = settings.points()
+    points: list[Params] = [{}, *settings.points()]  # the first is plain decoding
+    generate = partial(_generate, settings, bench, target, draft, banned_tokens(target))
 
-    def arms(tokens: list[int], limit: int) -> dict[int | None, Callable[[], list[Round]]]:
-        """Plain decoding under None, and each point under its index."""
-        found: dict[int | None, Callable[[], list[Round]]] = {None: partial(_plain, target, tokens, limit)}
-        for index, point in enumerate(points):
-            drafting = Drafting(int(point["n_draft"]), settings.n_min, float(point["p_min"]))
-            found[index] = partial(_drafted, target, draft, tokens, drafting, limit)
-        return found
+    def arms(case: Case, limit: int) -> dict[int, Callable[[], Generation]]:
+        return {index: partial(generate, case, point, limit) for index, point in enumerate(points)}
 
-    bench.warm_up([tokens for _, tokens in cases], arms, settings.output_tokens)
+    bench.warm_up(cases, arms, settings.output_tokens)
     for prompt, tokens in bench.cases(cases, "Prompt"):
-        timed = bench.interleave(arms(tokens, settings.output_tokens))
-        rounds, seconds = timed[None]
-        plain = _tokens(rounds)
-        yield Sample(prompt.id, "plain", "tokens_per_s", len(plain) / seconds)
-        yield Detail(prompt.id, "plain", "output", {"prompt": prompt.text, "output": target.text(plain)})
-        for index, point in enumerate(points):
-            yield from _report(target, prompt, point, plain, *timed[index])
+        timed = bench.interleave(arms((prompt, tokens), settings.output_tokens))
+        plain = timed[0][0].recorder.transcript(target, prompt.text)
+        yield from _timings(prompt, PLAIN, {}, *timed[0])
+        yield Detail(prompt.id, PLAIN, "transcript", plain.to_data())
+        for index, point in enumerate(points[1:], 1):
+            yield from _timings(prompt, SPECULATIVE, point, *timed[index])
+            yield from _outputs(
+                target, (prompt, tokens), point, timed[index][0], plain if settings.method == "greedy" else None
+            )
 
 
-def _plain(target: Model, prompt: list[int], limit: int) -> list[Round]:
-    return [Round([token]) for token in until_end(decode(target.reader(), prompt), target.end_tokens, limit)]
+def _generate(
+    settings: Settings,
+    bench: Context,
+    target: Model,
+    draft: Model | None,
+    banned: Tensor,
+    case: Case,
+    point: Params,
+    limit: int,
+) -> Generation:
+    prompt, tokens = case
+    # Each arm makes one draw for each token from one seed, so that sampled arms do the same work too.
+    seed = int(digest([settings.seed, prompt.id])[:8], 16)
+    recorder = Recorder(Sampler(settings, banned, seed) if settings.method == "sample" else most_likely)
+    seconds = defaultdict[str, float](float)
+
+    @contextmanager
+    def part(name: str) -> Iterator[None]:
+        start = bench.clock()
+        yield
+        bench.synchronise()
+        seconds[name] += bench.clock() - start
+
+    if not point:
+        stream = until_end(decode(target.reader(), tokens, recorder), target.end_tokens, limit)
+        rounds = [Round([next(stream)])]
+        with part("decoding"):
+            rounds += (Round([token]) for token in stream)
+        return Generation(rounds, recorder, seconds)
+    drafter = ModelDrafter(draft, target, float(point["p_min"])) if draft else NgramDrafter(settings.ngram_min)
+    timed_drafter = cast(Drafter, _Timed(drafter, "guess", partial(part, "drafting")))
+    reader = cast(Reader, _Timed(target.reader(rewindable=True), "read_each", partial(part, "verifying")))
+    drafting = Drafting(timed_drafter, int(point["n_draft"]), settings.n_min)
+    return Generation(list(speculate(reader, tokens, drafting, target.end_tokens, limit, recorder)), recorder, seconds)
 
 
-def _drafted(target: Model, draft: Model, prompt: list[int], drafting: Drafting, limit: int) -> list[Round]:
-    return list(speculate(target, draft, prompt, drafting, limit))
-
-
-def _tokens(rounds: list[Round]) -> list[int]:
-    return [token for each in rounds for token in each.tokens]
-
-
-def _report(
-    target: Model, prompt: Prompt, point: Params, plain: list[int], rounds: list[Round], seconds: float
-) -> Iterator[Sample | Detail]:
-    tokens = _tokens(rounds)
+def _timings(prompt: Prompt, arm: str, point: Params, generation: Generation, seconds: float) -> Iterator[Sample]:
+    later = generation.rounds[1:]
+    tokens = sum(len(each.tokens) for each in later)
     measured = {
-        "tokens_per_s": len(tokens) / seconds,
-        "drafted": sum(each.drafted for each in rounds),
-        "accepted": sum(each.accepted for each in rounds),
-        "rounds": len(rounds) - 1,
-        "round_tokens": len(tokens) - 1,
-        "identical": float(tokens == plain),
+        "tokens_per_s": (1 + tokens) / seconds,
+        "seconds": seconds,
+        "rounds": len(later),
+        "round_tokens": tokens,
     }
-    for metric, value in measured.items():
-        yield Sample(prompt.id, "speculative", metric, value, point)
-    history = {"drafted": [each.drafted for each in rounds], "accepted": [each.accepted for each in rounds]}
-    output = {"prompt": prompt.text, "output": target.text(tokens), **history}
-    yield Detail(prompt.id, "speculative", "output", output, point)
-    if tokens != plain:
-        step = next(i for i, pair in enumerate(zip(tokens, plain, strict=False)) if pair[0] != pair[1])
-        divergence = {
-            "step": step,
-            "before": target.text(plain[:step]),
-            "plain": target.piece(plain[step]),
-            "speculative": target.piece(tokens[step]),
-        }
-        yield Detail(prompt.id, "speculative", "divergence", divergence, point)
+    measured |= {f"{name}_s": value for name, value in generation.seconds.items()}
+    if point:
+        measured["other_s"] = seconds - sum(generation.seconds.values())
+        measured |= draft_counts([(len(each.guesses), each.accepted) for each in later])
+    return _samples(prompt, arm, point, measured)
+
+
+def _outputs(
+    target: Model, case: Case, point: Params, generation: Generation, plain: Transcript | None
+) -> Iterator[Sample | Detail]:
+    (prompt, tokens), rounds = case, generation.rounds
+    transcript = generation.recorder.transcript(target, prompt.text)
+    history = {"drafted": [len(each.guesses) for each in rounds], "accepted": [each.accepted for each in rounds]}
+    yield Detail(prompt.id, SPECULATIVE, "transcript", transcript.to_data() | history, point)
+    measured, details = audit(target, tokens, rounds, transcript, plain)
+    yield from _samples(prompt, SPECULATIVE, point, measured)
+    yield from (Detail(prompt.id, SPECULATIVE, kind, data, point) for kind, data in details.items())
+
+
+def _samples(prompt: Prompt, arm: str, point: Params, measured: dict[str, float]) -> Iterator[Sample]:
+    return (Sample(prompt.id, arm, metric, float(value), point | prompt.params) for metric, value in measured.items())

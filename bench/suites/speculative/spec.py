@@ -1,83 +1,21 @@
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import product
-
-from bench.measure.intervals import paired_ratio, proportion, ratio_of_sums, share
-from bench.measure.samples import by_case, ratios, values
-from bench.spec.common import (
-    DEFAULT_MODEL,
-    RunSettings,
-    cases_setting,
-    model_setting,
-    output_tokens_setting,
-    prompts_setting,
-)
-from bench.spec.display import point_label
 from bench.spec.engines import Ability
-from bench.spec.events import Caution
-from bench.spec.settings import Role, setting
-from bench.spec.suite import Finding, Metric, Suite
-from storage.records import Params, Sample
+from bench.spec.suite import Metric, Suite
+from bench.suites.speculative.served.spec import SUITE as ON_SERVERS
+from bench.suites.speculative.settings import Settings
+from bench.suites.speculative.summary import summarise
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings(RunSettings):
-    model: str = model_setting("HuggingFaceTB/SmolLM2-360M-Instruct", "The target: a hub name or a folder.")
-    draft: str = model_setting(DEFAULT_MODEL, "The model that drafts. It shares the target's tokenizer.")
-    n_draft: tuple[int, ...] = setting((8,), Role.PARAMETER, "Most tokens in a draft.", minimum=1, maximum=256)
-    p_min: tuple[float, ...] = setting(
-        (0.75,),
-        Role.PARAMETER,
-        "Drafting stops when the top token's probability among the top 10 is under this.",
-        minimum=0,
-        maximum=1,
-    )
-    n_min: int = setting(
-        1, Role.IDENTITY, "A draft is dropped when its length plus one is under this.", minimum=0, maximum=257
-    )
-    prompts: str = prompts_setting()
-    cases: int = cases_setting(8, "How many prompts. Each gives one pair of timings.")
-    output_tokens: int = output_tokens_setting(40, "Most tokens in an answer.", minimum=2)
-
-    def points(self) -> list[Params]:
-        return [{"n_draft": n_draft, "p_min": p_min} for n_draft, p_min in product(self.n_draft, self.p_min)]
-
-
-def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
-    plain = values(samples, "tokens_per_s", "plain", {})
-    for point in settings.points():
-        speed, drafted, accepted, rounds, round_tokens, identical = (
-            values(samples, metric, "speculative", point)
-            for metric in ("tokens_per_s", "drafted", "accepted", "rounds", "round_tokens", "identical")
-        )
-        speedup = paired_ratio(speed, plain)
-        yield speedup.result("speedup", point)
-        each = partial(by_case, samples, arm="speculative", params=point)
-        yield share(accepted, drafted).result("acceptance_rate", point, ratios(each("accepted"), each("drafted")))
-        per_round = ratios(each("round_tokens"), each("rounds"))
-        yield ratio_of_sums(round_tokens, rounds).result("tokens_per_round", point, per_round)
-        yield proportion(identical).result("identical_rate", point, each("identical"))
-        where = point_label(point)
-        if not any(drafted):
-            yield Caution(f"Nothing was drafted at {where}, so the speedup is pure overhead. Lower p_min or n_min.")
-        if not speedup.excludes(1):
-            yield Caution(
-                f"Too small for a verdict at {where}: {speedup.n} pairs do not tell the speedup from 1. Raise cases."
-            )
-        if not all(identical):
-            yield Caution(
-                f"{identical.count(0)} of {len(identical)} outputs differ from plain decoding at {where}. The "
-                "details show where; the numerics suite shows whether batching can account for it."
-            )
+def _context(name: str, label: str, unit: str, definition: str) -> Metric:
+    return Metric(name, label, unit, None, None, definition)
 
 
 SUITE = Suite(
     name="speculative",
-    question="Does drafting with a small model make the large one faster?",
-    version=1,
+    question="Does drafting make the model faster, and why does its output change?",
+    version=2,
     settings=Settings,
     needs=(Ability.LOGITS, Ability.CACHE),
+    breakdowns=("category", "position"),
     metrics=(
         Metric(
             "speedup",
@@ -113,10 +51,52 @@ SUITE = Suite(
             "share",
             "higher",
             "invariant",
-            "Prompts whose speculative output equals the plain one, token for token.",
+            "Prompts whose greedy speculative output equals the plain one, token for token. Narrow dtypes often "
+            "start under 1, so it alerts when it falls.",
             headline=True,
+            may_start_short=True,
+        ),
+        _context(
+            "drafting_time", "Drafting", "share", "Of the time. It includes a draft model's reading of the prompt."
+        ),
+        _context("verifying_time", "Verifying", "share", "Of the time: the target's calls after the prompt."),
+        _context(
+            "other_time", "The rest", "share", "Of the time: the target's reading of the prompt, picking and roll-back."
+        ),
+        _context(
+            "position_acceptance",
+            "Acceptance by position",
+            "share",
+            "Of the drafts that reach that position, those that are accepted at least that far.",
+        ),
+        _context(
+            "token_acceptance",
+            "Acceptance of a checked token",
+            "share",
+            "α: accepted tokens over those that were checked, which leaves out the ones after a rejection.",
+        ),
+        _context("draft_cost", "Cost of a draft", "steps", "A round's drafting time over a plain decoding step's."),
+        _context("verify_cost", "Cost of verifying", "steps", "A round's verifying time over a plain decoding step's."),
+        _context(
+            "predicted_speedup",
+            "Predicted speedup",
+            "x",
+            "From α, the drafts' lengths and those two costs, if every token stood with the same probability.",
+        ),
+        _context(
+            "ideal_speedup", "If verifying cost one step", "x", "The same prediction for an engine where it does."
+        ),
+        Metric(
+            "replay_drift",
+            "Drift from the replay",
+            "nats",
+            "lower",
+            None,  # its check alerts
+            "The largest difference, at any step, between the top log-probabilities and those of the same calls "
+            "made again without roll-back.",
         ),
     ),
     run="bench.suites.speculative.run:run",
     summarise=summarise,
+    served=ON_SERVERS,
 )

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 
 from bench.engines.servers.connection import Connection, Request
 from bench.engines.servers.counters import Counters, beyond_ours, read_counters
-from bench.engines.servers.discovery import discover, wait_until_healthy
 from bench.engines.servers.protocols import Endpoint
 from bench.engines.servers.reply import EMPTY, Reply
 from bench.measure.context import Context
 from bench.spec.engines import ENGINES, Ability
 from bench.spec.errors import RunError
 from bench.spec.events import Caution, Resolved
+from bench.suites.serving import meet
 from bench.suites.throughput.load import prompts
 from bench.suites.throughput.load.settings import Settings
 
 TRIES = 4  # of a request that is not measured, on a server that fails now and then
-_CACHE_FACTS = ("enable_prefix_caching", "block_size", "cache_dtype", "num_gpu_blocks")
 
 
 @dataclass
@@ -33,14 +32,7 @@ class Session:
 
     @classmethod
     async def open(cls, settings: Settings, bench: Context, connection: Connection) -> "Session":
-        await wait_until_healthy(connection, bench.progress, connection.server.start_timeout_s)
-        found, counters = await discover(connection, settings.engine, settings.model), await read_counters(connection)
-        bench.emit(Resolved(settings={"engine": found.engine, "model": found.model}))
-        bench.facts(
-            found.facts
-            | {name: counters.cache_settings[name] for name in _CACHE_FACTS if name in counters.cache_settings}
-        )
-        found.require_room(settings.longest_request())
+        found, counters = await meet(settings, bench, connection)
         plain_ids = Ability.TOKEN_IDS in ENGINES[found.engine] and not settings.prompts
         chat = settings.api == "chat" or (settings.api == "auto" and not plain_ids)
         shared = bool(settings.shared_prefix_tokens)

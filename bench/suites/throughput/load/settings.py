@@ -4,7 +4,7 @@ from itertools import product
 
 from bench.spec.common import MAX_TOKENS, output_tokens_setting, prompts_setting
 from bench.spec.errors import InputError
-from bench.spec.servers import MAX_CONCURRENCY, ServedSettings, Server
+from bench.spec.servers import MAX_CONCURRENCY, ServedSettings
 from bench.spec.settings import Role, setting
 from storage.records import Params
 
@@ -75,12 +75,8 @@ class Settings(ServedSettings):
             if self.requests_at(point) * int(point.get("prompt_tokens", self.shared_prefix_tokens)) > MAX_PROMPT_TOKENS:
                 raise InputError(f"a point may send {MAX_PROMPT_TOKENS:,} prompt tokens. Lower requests.")
 
-    def check_against(self, server: Server) -> None:
-        if (most := max(self.concurrency, default=0)) > server.max_concurrency:
-            raise InputError(
-                f"{server.name} allows {server.max_concurrency} requests at once, and concurrency is {most}. "
-                "Lower it, or raise that server's max_concurrency in the config."
-            )
+    def most_at_once(self) -> int:
+        return max(self.concurrency, default=1)
 
     def longest_request(self) -> int:
         return (0 if self.prompts else max(self.prompt_tokens)) + self.output_tokens

@@ -1,0 +1,35 @@
+"""Identity transcripts: files named PROMPT_ID.ARM.json."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.importers.tables import read_text
+from bench.spec.errors import InputError, at
+from bench.spec.transcripts import Transcript
+
+_FORM = 'It needs "prompt", and "tokens": a list of {"token": TEXT, "logprob": NUMBER, "top": [[TEXT, NUMBER], …]}.'
+
+
+@dataclass(frozen=True)
+class TranscriptFile:
+    prompt_id: str
+    arm: str
+    transcript: Transcript
+    is_cut: bool  # it says that the run had more tokens than it holds
+
+
+def read_transcript(path: Path) -> TranscriptFile:
+    with at(str(path)):
+        try:
+            data = json.loads(read_text(path))
+            transcript = Transcript.from_data(data)
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+            reason = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise InputError(f"this is no identity transcript ({reason}). {_FORM}") from None
+        if not transcript.steps:
+            raise InputError(f"it has no tokens. {_FORM}")
+    prompt_id, _, arm = path.stem.partition(".")
+    claimed = data.get("completion_tokens")
+    is_cut = isinstance(claimed, int) and claimed > len(transcript.steps) + 1  # some leave the end token out
+    return TranscriptFile(str(data.get("prompt_id") or prompt_id), str(data.get("arm") or arm), transcript, is_cut)

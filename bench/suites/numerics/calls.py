@@ -1,0 +1,81 @@
+"""Makes a transcript in process, and each of its steps again from other kinds of call."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+import torch
+from torch import Tensor
+
+from bench.engines.model import Model
+from bench.spec.errors import RunError
+from bench.suites.numerics.probes import Probe
+from bench.suites.prompts import BUILT_IN
+from bench.suites.recorder import step_of
+from storage.records import Params
+
+Logits = Iterator[tuple[int, Params, Tensor]]  # a step, the kind of call, and its logits [vocab]
+LONGER = 3  # tokens by which another row's prompt exceeds ours, so that ours is always padded
+
+
+@dataclass(frozen=True)
+class Greedy:
+    prompt: Sequence[int]
+    tokens: list[int]
+    logits: list[Tensor]  # that chose each, on the host
+
+
+def transcribe(model: Model, prompt: Sequence[int], limit: int) -> Greedy:
+    """One token a call."""
+    reader, found = model.reader(), Greedy(prompt, [], [])
+    while len(found.tokens) < limit and not model.end_tokens.intersection(found.tokens[-1:]):
+        found.logits.append(reader.read(found.tokens[-1:] or prompt).cpu())
+        found.tokens.append(int(found.logits[-1].argmax()))
+    return found
+
+
+def in_sizes(
+    model: Model, prompt: Sequence[int], tokens: Sequence[int], sizes: Sequence[int], first: int = 0
+) -> Logits:
+    """For each step from `first` and each size: from a cache filled one token a call, the last `size` tokens at once.
+
+    Only generated tokens are batched, so a size has no probe at the steps before it.
+    """
+    reader = model.reader()
+    reader.read(prompt)
+    for start in range(len(tokens) - 1):
+        for size in sizes:
+            if size > 1 and first <= (step := start + size) < len(tokens):
+                yield step, {"batch_size": size}, reader.fork().read_each(tokens[start:step])[-1]
+        control = reader.read([tokens[start]])
+        if start + 1 >= first:
+            yield start + 1, {"batch_size": 1}, control
+
+
+def in_a_crowd(model: Model, prompt: Sequence[int], tokens: Sequence[int], rows: int) -> Logits:
+    """As the first row of a padded batch whose other rows have prompts of their own, and decode greedily."""
+    length = len(prompt) + LONGER
+    others = [model.prompt(each.text)[:length] for each in islice(cycle(reversed(BUILT_IN)), rows - 1)]
+    others[0] = list(islice(cycle(others[0]), length))
+    reader, unread = model.reader(), [list(prompt), *others]
+    for step, token in enumerate(tokens):
+        logits = reader.read_rows(unread)
+        yield step, {"concurrency": rows}, logits[0]
+        unread = [[token], *logits[1:].argmax(-1, keepdim=True).tolist()]
+
+
+def probe(model: Model, step: int, params: Params, single: Tensor, batched: Tensor) -> Probe:
+    ours, theirs = log_probabilities(single), log_probabilities(batched)
+    first = step_of(model, ours)
+    gaps = (ours - theirs).where(ours.isfinite(), 0)
+    moved = gaps[[each.id for each in first.top]].abs().tolist()
+    kl = max(0.0, float((ours.exp() * gaps).sum()))
+    return Probe(step, params, first, step_of(model, theirs), moved, kl, torch.equal(single.cpu(), batched.cpu()))
+
+
+def log_probabilities(logits: Tensor) -> Tensor:
+    """In float64: the KL of float32 drift is about 1e-11, far below float32's own rounding."""
+    found = logits.cpu().double().log_softmax(-1)
+    if found.isnan().any():
+        raise RunError("The model overflowed and gave NaN. Try dtype=bfloat16 or float32.")
+    return found

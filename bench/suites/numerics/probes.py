@@ -1,0 +1,176 @@
+"""One step's distribution from two kinds of call, and what the numerics suite makes of such pairs on any engine."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bench.measure.intervals import proportion, ratio_of_sums
+from bench.measure.samples import by_case, values
+from bench.spec.display import number, point_label
+from bench.spec.settings import Role, setting
+from bench.spec.suite import Finding, Metric
+from bench.spec.transcripts import TOP, Step, Transcript
+from bench.suites.divergence import drifts
+from storage.records import Check, Detail, Params, Result, Sample
+
+NO_LIMIT = -1.0
+MIN_FOR_P99 = 100
+
+
+@dataclass(frozen=True)
+class Probe:
+    step: int
+    params: Params
+    single: Step  # in the transcript
+    batched: Step
+    drifts: list[float]  # of the transcript's top candidates
+    kl: float
+    is_identical: bool
+
+    @classmethod
+    def of_tops(cls, step: int, params: Params, single: Step, batched: Step) -> "Probe":
+        """From a server's top candidates. Those that both lack or one lacks count as one token, so KL is a bound."""
+        known = [(each.logprob, batched.logprob_of(each)) for each in single.top]
+        ours, theirs = np.exp(np.array([pair for pair in known if None not in pair], float).reshape(-1, 2).T.clip(-600))
+        ours, theirs = (np.append(each, max(1 - each.sum(), 1e-7)) for each in (ours, theirs))
+        # Each term is positive in this form, so the rounding of the server's figures cannot cancel them.
+        kl = float((ours * np.log(ours / theirs) - ours + theirs).sum())
+        return cls(step, params, single, batched, drifts(single, batched), max(0.0, kl), single.top == batched.top)
+
+    @property
+    def margin(self) -> float | None:
+        """Of a flip: by how much the transcript preferred its own token; at least, if the other was not in its top."""
+        if self.single.chosen.is_same(self.batched.chosen):
+            return None
+        return abs((self.single.top[0].logprob or 0.0) - (self.single.at_most(self.batched.chosen) or 0.0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_drift: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on max_logprob_drift. -1: none.", minimum=-1)
+    max_kl: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on mean_kl. -1: none.", minimum=-1)
+    max_flip_rate: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on flip_rate. -1: none.", minimum=-1, maximum=1)
+
+    def limits(self) -> dict[str, float]:
+        return {"max_logprob_drift": self.max_drift, "mean_kl": self.max_kl, "flip_rate": self.max_flip_rate}
+
+
+def arm_of(params: Params) -> str:
+    return "reference" if "reference" in params else "control" if params == {"batch_size": 1} else "batched"
+
+
+def records(case: str, transcript: Transcript, probes: Iterable[Probe]) -> Iterator[Sample | Detail]:
+    """Every probe's samples; and each flip, and each point's worst step, with both tops side by side."""
+    worst: dict[str, Probe] = {}
+    for probe in probes:
+        arm, at, margin = arm_of(probe.params), f"{case}/{probe.step}", probe.margin
+        measured = [("logprob_drift", max(probe.drifts)), ("kl", probe.kl), ("flip", margin is not None)]
+        measured += [("bit_identical", probe.is_identical), *(("candidate_drift", each) for each in probe.drifts)]
+        measured += [] if margin is None else [("flip_margin", margin)]
+        yield from (Sample(at, arm, metric, float(value), probe.params) for metric, value in measured)
+        if margin is not None:
+            yield _side_by_side(case, "flip", transcript, probe)
+        label = point_label(probe.params)
+        if max(probe.drifts) > (max(worst[label].drifts) if label in worst else 0):
+            worst[label] = probe
+    yield from (_side_by_side(case, "worst_step", transcript, probe) for probe in worst.values())
+
+
+def _side_by_side(case: str, kind: str, transcript: Transcript, probe: Probe) -> Detail:
+    data = {"step": probe.step, "before": transcript.text(probe.step), "drift": max(probe.drifts)}
+    data |= {"margin": probe.margin} if kind == "flip" else {}
+    tops = {"single": probe.single.pairs(), "batched": probe.batched.pairs()}
+    return Detail(f"{case}/{probe.step}", arm_of(probe.params), kind, data | tops, probe.params)
+
+
+def results(samples: Sequence[Sample], params: Params) -> list[Result]:
+    arm = arm_of(params)
+    drift, each, kl, flips, margins, same = (
+        values(samples, metric, arm, params)
+        for metric in ("logprob_drift", "candidate_drift", "kl", "flip", "flip_margin", "bit_identical")
+    )
+    p99 = float(np.percentile(each, 99)) if len(each) >= MIN_FOR_P99 else None
+    return [
+        Result("max_logprob_drift", max(drift, default=None), n=len(drift), params=params),
+        Result("p99_logprob_drift", p99, n=len(each), params=params),
+        ratio_of_sums(kl, [1] * len(kl)).result("mean_kl", params),
+        proportion(flips).result("flip_rate", params, by_case(samples, "flip", arm, params)),
+        Result("max_flip_margin", max(margins, default=None), n=len(margins), params=params),
+        proportion(same).result("bit_identical_rate", params),
+    ]
+
+
+def checked(found: Iterable[Result], limits: dict[str, float]) -> Iterator[Finding]:
+    """The results, and a check on each that has a limit. One that could not be measured does not pass."""
+    for result in found:
+        yield result
+        if (limit := limits.get(result.metric, NO_LIMIT)) >= 0:
+            where = f" at {point_label(result.params)}" * bool(result.params)
+            message = f"{result.metric} is {number(result.value)}{where}; it must be at most {limit:g}."
+            yield Check(result.metric, result.value is not None and result.value <= limit, message, result.params)
+
+
+def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
+    over = "the whole vocabulary" if whole_vocabulary else "the top candidates and the rest as one, so at least that"
+    compared = "logits" if whole_vocabulary else "top log-probabilities"
+    return (
+        Metric(
+            "max_logprob_drift",
+            "Largest drift",
+            "nats",
+            "lower",
+            "drift",
+            f"The largest change, at any step, in the log-probability of one of the transcript's top {TOP} "
+            "candidates. A maximum over the steps seen has no interval, and grows with their number.",
+            headline=True,
+            floor=1e-4,
+        ),
+        Metric(
+            "mean_kl",
+            "Mean KL",
+            "nats",
+            "lower",
+            "drift",
+            f"KL(one token a call ‖ batched) over {over}, averaged over the steps.",
+            headline=True,
+            floor=1e-8,
+        ),
+        Metric(
+            "flip_rate",
+            "Flips",
+            "share",
+            "lower",
+            "rate",
+            "Steps at which the batched call prefers another token than the transcript has.",
+            headline=True,
+        ),
+        Metric(
+            "p99_logprob_drift",
+            "Drift, p99",
+            "nats",
+            "lower",
+            None,
+            f"The 99th percentile of those changes, over all steps and candidates. It takes {MIN_FOR_P99}.",
+        ),
+        Metric(
+            "max_flip_margin",
+            "Widest flip",
+            "nats",
+            "lower",
+            None,
+            "The most by which the transcript preferred its own token at a flip. Unknown without flips.",
+        ),
+        Metric(
+            "bit_identical_rate",
+            "Bit-identical",
+            "share",
+            "higher",
+            None,
+            f"Steps whose {compared} are all exactly equal.",
+        ),
+    )
+
+
+def renamed(found: Iterable[Result], names: dict[str, str]) -> list[Result]:
+    return [replace(result, metric=names[result.metric]) for result in found if result.metric in names]

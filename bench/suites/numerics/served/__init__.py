@@ -1,0 +1,1 @@
+"""The numerics suite on a server."""

@@ -1,0 +1,1 @@
+"""The speculative suite on two servers."""
