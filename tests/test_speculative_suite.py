@@ -95,6 +95,18 @@ def test_the_best_setting_is_named_only_when_it_surely_pays(ratios, words):
     assert words in conclusions(list(best_setting(speeds)))
 
 
+def test_a_category_in_which_it_pays_is_named_although_the_whole_is_in_doubt():
+    samples = []
+    for case in range(8):
+        category, speed = ("code", 200) if case < 4 else ("chat", 60)
+        samples.append(Sample(str(case), "plain", "tokens_per_s", 100, {"category": category}))
+        for metric, value in {"tokens_per_s": speed + case, "identical": 1}.items():
+            samples.append(Sample(str(case), "speculative", metric, value, {"n_draft": 8, "category": category}))
+    said = conclusions(list(summarise(Settings(draft="ngram"), samples)))
+    assert ("No setting is shown to pay" in said, "It pays at n draft 8, category code" in said) == (True, True)
+    assert "chat" not in said
+
+
 def test_a_sorted_files_categories_take_turns_and_raise_no_alerts_of_their_own(db, tiny, tmp_path):
     rows = [
         {"question_id": n, "category": "writing" if n < 9 else "math", "turns": [f"ask {n}", "more"]} for n in range(12)

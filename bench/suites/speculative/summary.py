@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from bench.measure.intervals import paired_ratio, proportion, ratio_of_sums, share
+from bench.measure.intervals import Estimate, paired_ratio, proportion, ratio_of_sums, share
 from bench.measure.samples import Cases, cases, parts
 from bench.spec.display import interval, number, point_label
 from bench.spec.events import Caution, conclusion
@@ -32,6 +32,22 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
             )
             yield Caution(f"Nothing was drafted at {point_label(point)}, so the speedup is pure overhead. {fix}.")
     yield from best_setting(speeds)
+    yield from _best_by_category(settings, samples, plain)
+
+
+def _best_by_category(settings: Settings, samples: Sequence[Sample], plain: Cases) -> Iterator[Detail]:
+    """A drafter that is no use on the whole may still double the speed of one kind of prompt."""
+    cells = [params for point in settings.points() for params in parts(samples, point, "category")]
+    found = [
+        (each, paired_ratio(*_speeds(cases(samples, SPECULATIVE, each), plain), among=len(cells))) for each in cells
+    ]
+    paying = sorted((pair for pair in found if (pair[1].low or 0) > 1), key=lambda pair: pair[1].value or 0)
+    for params, speedup in {params["category"]: (params, speedup) for params, speedup in paying}.values():
+        yield conclusion(f"It pays at {point_label(params)}: {factor(speedup)}.", pays=True, best=params)
+
+
+def factor(speedup: Estimate) -> str:
+    return f"{number(speedup.value)}x" + f" ({interval(speedup.low, speedup.high)})" * (speedup.low is not None)
 
 
 def _speeds(drafted: Cases, plain: Cases) -> Pairs:
@@ -43,7 +59,7 @@ def _results(settings: Settings, drafted: Cases, plain: Cases, params: Params) -
     yield paired_ratio(*_speeds(drafted, plain)).result("speedup", params)
     acceptance = share(column("accepted"), column("drafted"))
     yield acceptance.result("acceptance_rate", params, drafted.ratios("accepted", "drafted"))
-    per_round = ratio_of_sums(column("round_tokens"), column("rounds"))
+    per_round = tokens_per_round(column("round_tokens"), column("rounds"))
     yield per_round.result("tokens_per_round", params, drafted.ratios("round_tokens", "rounds"))
     if settings.method == "greedy":
         yield proportion(column("identical")).result("identical_rate", params, drafted.ratios("identical"))
@@ -57,6 +73,11 @@ def _results(settings: Settings, drafted: Cases, plain: Cases, params: Params) -
     yield from _prediction(drafted, Cases({case: plain[case] for case in drafted}), params)
     if "category" not in params:
         yield Result("replay_drift", max(column("replay_drift")), n=len(drafted), params=params)
+
+
+def tokens_per_round(tokens: Sequence[float], rounds: Sequence[float]) -> Estimate:
+    found = ratio_of_sums(tokens, rounds)
+    return found._replace(low=found.low and max(1.0, found.low))  # no round gives less
 
 
 def _prediction(drafted: Cases, plain: Cases, params: Params) -> Iterator[Result]:
@@ -121,7 +142,7 @@ def best_setting(speeds: Sequence[tuple[Params, Pairs]]) -> Iterator[Detail | Ca
     """The best of several is partly luck, so it pays only if it still does with an interval that covers them all."""
     found = [(point, pairs, paired_ratio(*pairs, among=len(speeds))) for point, pairs in speeds]
     point, pairs, best = max(found, key=lambda each: each[2].value or 0)
-    size = f"{number(best.value)}x" + f" ({interval(best.low, best.high)})" * (best.low is not None)
+    size = factor(best)
     if best.low and best.low > 1:
         level = [point_label(other) for other, theirs, _ in found if other != point and not _is_faster(pairs, theirs)]
         text = f"Speculation pays, most at {point_label(point)}: {size}."

@@ -5,14 +5,13 @@ from itertools import takewhile
 from bench.measure.intervals import Estimate, paired_ratio, proportion, ratio_of_sums, share
 from bench.measure.samples import Cases, cases, parts
 from bench.spec.common import cases_setting, output_tokens_setting, prompts_setting
-from bench.spec.display import interval, number
 from bench.spec.engines import Ability
 from bench.spec.events import Caution, conclusion
 from bench.spec.servers import MAX_CONCURRENCY, PairedSettings
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
 from bench.suites.divergence import tie_margin_setting
-from bench.suites.speculative.summary import PLAIN, SPECULATIVE
+from bench.suites.speculative.summary import PLAIN, SPECULATIVE, factor, tokens_per_round
 from storage.records import Check, Params, Result, Sample
 
 DRAFTS = "drafts"  # the arm of the draft counts: by prompt where replies have them, else by round
@@ -84,22 +83,21 @@ def _acceptance(drafts: Cases, params: Params) -> Iterator[Result]:
         accepted, tokens = drafts.column("accepted"), drafts.column("round_tokens")
         yield share(accepted, drafts.column("drafted")).result("acceptance_rate", params)
         rounds = [max(0.0, total - stood) for total, stood in zip(tokens, accepted, strict=True)]
-        yield ratio_of_sums(tokens, rounds).result("tokens_per_round", params)
+        yield tokens_per_round(tokens, rounds).result("tokens_per_round", params)
 
 
 def _where_it_pays(sweep: Sequence[tuple[int, Estimate]]) -> Iterator[Finding]:
-    def size(found: Estimate) -> str:
-        return f"{number(found.value)}x" + f" ({interval(found.low, found.high)})" * (found.low is not None)
-
     paying = list(takewhile(lambda each: (each[1].low or 0) > 1, sweep))
     highest = paying[-1][0] if paying else None
     yield Result("highest_paying_concurrency", highest, n=len(sweep))
-    text = f"Speculation pays up to concurrency {highest}: {size(paying[-1][1])}. " if paying else ""
+    text = f"Speculation pays up to concurrency {highest}: {factor(paying[-1][1])}. " if paying else ""
     if len(paying) == len(sweep):
         text += "Extend the sweep to find where it stops."
     for users, found in sweep[len(paying) :][:1]:
         costs = found.high is not None and found.high < 1
-        text += f"At concurrency {users} speculation {'costs time' if costs else 'is not shown to pay'}: {size(found)}."
+        text += (
+            f"At concurrency {users} speculation {'costs time' if costs else 'is not shown to pay'}: {factor(found)}."
+        )
         if not costs:
             yield Caution(f"Too small for a verdict at concurrency {users}: {found.n} rounds. Raise repeats or cases.")
     later = [str(users) for users, found in sweep[len(paying) + 1 :] if (found.low or 0) > 1]
