@@ -7,7 +7,7 @@ import streamlit as st
 from bench.service import explaining, pins
 from bench.service.alerting import FINAL
 from bench.service.triage import MAX_NOTE
-from bench.spec.display import literal, when
+from bench.spec.display import literal, number, when
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard import widgets
@@ -44,13 +44,16 @@ def grouped(alerts: Sequence[Alert]) -> list[list[Alert]]:
     return sorted(ranked, key=lambda group: _rank(group[0]) if group[0].state in OPEN else len(COLOURS))
 
 
+def changed_outputs(improvement: Alert) -> Alert | None:
+    run = runs.find(service().db, str(improvement.run_id))
+    return pins.changed_outputs(service().db, run) if run else None
+
+
 def line(alert: Alert, text: str) -> None:
     if alert.kind == "improvement":
-        run = runs.find(service().db, str(alert.run_id))
-        if run and (changed := pins.changed_outputs(service().db, run)):
-            widgets.notice(
-                "outputs changed too", "orange", f"{text} It may be no gain: see {changed.benchmark}'s alert."
-            )
+        if changed := changed_outputs(alert):
+            warning = f"{text} It may be no gain: see the alert on {changed.benchmark}."
+            widgets.notice("outputs changed too", "orange", warning)
         else:
             widgets.notice("improvement", "green", text)
     else:
@@ -92,6 +95,8 @@ def card(group: Sequence[Alert]) -> None:
                 left.altair_chart(trend_chart(points, [first], metric), width="stretch")
             with right:
                 _differences(group)
+            if any(find_metric(run, str(alert.metric)).pinned for alert in group):
+                _new_outputs(run.run_id)
         _triage(group)
 
 
@@ -103,6 +108,25 @@ def _differences(group: Sequence[Alert]) -> None:
             widgets.plain_table(("What changed", "Before", "After"), rows)
     else:
         st.text("There is no earlier run to compare it with." if found is None else explaining.NOTHING_DIFFERS)
+
+
+def _new_outputs(run_id: str) -> None:
+    """What accepting would pin."""
+    changed = [each for each in runs.details(service().db, run_id) if each.kind == "pinned_divergence"]
+    rows = [
+        (
+            each.case_id,
+            each.data["pinned_output"],
+            each.data["output"],
+            number(each.data.get("margin")),
+            each.data["verdict"],
+        )
+        for each in changed[:MAX_LINES]
+    ]
+    if rows:
+        widgets.plain_table(("Prompt", "Pinned output", "New output", "Margin (nats)", "Verdict"), rows)
+    if len(changed) > MAX_LINES:
+        st.caption(f"{len(changed) - MAX_LINES} more are in the run's details.")
 
 
 def _triage(group: Sequence[Alert]) -> None:

@@ -31,6 +31,7 @@ def setup(run: Run) -> str:
     """What ran, on what."""
     parts = [run.settings.get(name) for name in ("environment", "server", "url", "model", "engine", "dtype")]
     branch = f"branch {run.branch}" if run.branch != MAIN_BRANCH else None
+    parts += (f"{name} {run.settings[name]}" for name in ("draft", "baseline") if run.settings.get(name))
     return " · ".join(str(part) for part in (*parts, run.hardware, branch) if part and part != "auto")
 
 

@@ -18,8 +18,9 @@ from dashboard import state, words
 from dashboard.charts import trend_chart
 from storage import alerts, history, runs
 from storage.records import now
-from tests.helpers import NO_CONFIG, configured, ended, eventually, started, store_run
+from tests.helpers import FIRST_NIGHT, NO_CONFIG, configured, ended, eventually, started, store_run
 from tests.mock_server import mock_server
+from tests.models import write_model
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
 
@@ -121,6 +122,20 @@ def test_the_alerts_of_a_run_are_explained_and_decided_together(db):
     assert "No alert is open" in page("alerts").info[0].value
     press(app, "Reopen")
     assert [each.state for each in alerts.still_open(db)] == ["confirmed"] * 2
+
+
+def test_faster_with_other_outputs_is_not_shown_as_better(db, tmp_path):
+    first = (now() - FIRST_NIGHT).days - 9
+    small = {"suite": "numerics", "cases": 1, "batch_sizes": 1, "concurrency": 1, "output_tokens": 4}
+    for night in range(9):
+        store_run(db, first + night, speed=100 if night < 5 else 170, model=str(tmp_path))
+    assert "Better this week" in [each.value for each in page("overview").subheader]
+    for seed in (0, 1):
+        store_run(db, first + 4 + seed, model=write_model(tmp_path, seed=seed), **small)
+    overview = page("overview")
+    assert "Better this week" not in [each.value for each in overview.subheader]
+    assert "It may be no gain" in text(overview)
+    assert "Pinned output" in html(page("alerts"))
 
 
 def test_a_broken_config_and_a_failed_delivery_show_on_the_overview(home):

@@ -7,7 +7,7 @@ from bench.spec.display import literal, when
 from dashboard import alert_cards, widgets, words
 from dashboard.state import service
 from storage import alerts, runs
-from storage.records import Run, now
+from storage.records import Alert, Run, now
 
 MAX_CARDS = 20
 
@@ -31,12 +31,12 @@ def queue(drawn_after: int) -> None:
         st.caption(f"{len(pending) - MAX_CARDS} more are queued: see Runs.")
 
 
-def attention() -> None:
+def attention(doubtful_gains: list[list[Alert]]) -> None:
     groups, unsent = alert_cards.grouped(alerts.still_open(db)), notices.undelivered(db, now())
     failed = [run for run in runs.latest_of_benchmarks(db) if run.status != "succeeded"]
     if groups or failed or unsent:
         st.subheader("Needs attention")
-    for group in groups:
+    for group in groups + doubtful_gains:
         alert_cards.summary(group)
     if unsent:
         with st.container(horizontal=True):
@@ -61,8 +61,9 @@ def card(run: Run) -> None:
 
 st.title("Overview", anchor=False)
 finished = runs.count_finished(db)
-attention()
-if better := alert_cards.grouped(alerts.improvements(db, now() - timedelta(days=7))):
+gains = alert_cards.grouped(alerts.improvements(db, now() - timedelta(days=7)))
+attention(doubtful := [group for group in gains if alert_cards.changed_outputs(group[0])])
+if better := [group for group in gains if group not in doubtful]:
     st.subheader("Better this week")
     for improved in better[:MAX_CARDS]:
         alert_cards.summary(improved)

@@ -20,7 +20,7 @@ CHANGED, USUAL = "changed", "within the engine's own variation"
 METRICS = (
     Metric(
         "baseline_agreement",
-        "Agreement with the pinned run",
+        "Outputs as pinned",
         "share",
         "higher",
         "invariant",
