@@ -109,7 +109,8 @@ def test_a_category_in_which_it_pays_is_named_although_the_whole_is_in_doubt():
 
 def test_a_sorted_files_categories_take_turns_and_raise_no_alerts_of_their_own(db, tiny, tmp_path):
     rows = [
-        {"question_id": n, "category": "writing" if n < 9 else "math", "turns": [f"ask {n}", "more"]} for n in range(12)
+        {"question_id": n, "category": "writing" if n < 9 else ["math", "Math."][n % 2], "turns": [f"ask {n}", "more"]}
+        for n in range(12)
     ]
     (path := tmp_path / "question.jsonl").write_text("\n".join(map(json.dumps, rows)))
     stored = store_run(

@@ -1,5 +1,6 @@
 """Users' prompts and corpora."""
 
+import unicodedata
 from pathlib import Path
 
 from bench.importers.tables import read_rows
@@ -17,9 +18,14 @@ def read_prompts(path: Path) -> list[dict[str, str]]:
         for number, row in enumerate(read_rows(path, _PROMPT, lines_as="prompt"), 1):
             if not (text := row.text(*_PROMPT)):
                 raise InputError(f"{row.place} has no prompt. Fill it in, or remove the row.")
-            category = " ".join(row.text("category").split())[:MAX_CATEGORY]
+            category = _label(row.text("category"))
             prompts.append({"id": f"prompt-{number}", "prompt": text} | ({"category": category} if category else {}))
         return prompts
+
+
+def _label(text: str) -> str:
+    """In one spelling, so that a category is not split by how it was typed."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")[:MAX_CATEGORY]
 
 
 def read_corpus(path: Path) -> dict[str, str]:
