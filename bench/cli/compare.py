@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from bench.cli.markdown import as_markdown
 from bench.cli.options import open_config
-from bench.cli.terminal import inert
+from bench.cli.terminal import NO_VERDICT, inert
 from bench.cli.variants import compare_variants
 from bench.service.client import Client, access
 from bench.service.comparison.rows import Comparison, parse_margin
@@ -14,8 +14,6 @@ from bench.service.config import Config
 from bench.service.home import Home
 from bench.service.requests import RUN_ID
 from bench.spec.errors import InputError
-
-NO_VERDICT = 3
 
 
 def main(arguments: Namespace) -> int:

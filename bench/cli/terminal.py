@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from bench.spec.events import Caution, Event, Progress
 
+NO_VERDICT = 3  # an exit status
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.cli.sql import ask
-from bench.cli.terminal import inert, tell
+from bench.cli.terminal import NO_VERDICT, inert, tell
 from bench.importers.transcripts import TranscriptFile, read_transcript
 from bench.service.home import Home
 from bench.service.requests import RUN_ID
@@ -15,8 +15,6 @@ from bench.spec.display import number, top_words
 from bench.spec.errors import InputError
 from bench.spec.transcripts import Transcript
 from bench.suites.divergence import UNDETERMINED, UNEXPLAINED, first_divergence, largest_drift
-
-NO_VERDICT = 3
 
 
 def main(arguments: Namespace) -> int:

@@ -27,7 +27,7 @@ def _hide(value: Any, name: str = "") -> Any:
         return HIDDEN
     if name in ("single", "batched") or name.endswith("_top"):
         return [[HIDDEN, logprob] for _, logprob in value]
-    if name in ("token_ids", "tokens") or (isinstance(value, str) and name not in _KEPT):
+    if name == "tokens" or (isinstance(value, str) and name not in _KEPT):
         return hashed(value)
     if isinstance(value, dict):
         return {key: _hide(item, key) for key, item in value.items()}
