@@ -3,16 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from statistics import median
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from bench.analysis.levels import Level
-from bench.analysis.shifts import Observation, Shift, spread_out
-
-Array = NDArray[np.float64]
+from bench.analysis.segments import Array
+from bench.analysis.shifts import Observation, Shift, block_values, spread_out
 
 SPAN = 10  # values whose median is a level
 LAG = 5  # the noise is taken between runs this far apart, so that noise which lingers counts in full
@@ -32,7 +29,7 @@ def with_drifts(
     """The steps and the slides, in order. A step that is only a part of a slide gives way to it."""
     blocks = list(spread_out(observations, [i for i, each in enumerate(observations) if each.is_point], gap_s))
     firsts = [block[0] for block in blocks]
-    values = np.array([median(observations[index].value for index in block) for block in blocks])
+    values = np.array(block_values(observations, blocks))
     places = [int(np.searchsorted(firsts, step.index)) for step in steps]
     abrupt = [
         not (step.slight and step.is_worse) and _is_abrupt(values, place, min_change)

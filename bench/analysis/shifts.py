@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Literal
 
 # doubtful: odd enough to measure again, and too common to show.
@@ -51,3 +52,7 @@ def spread_out(observations: Sequence[Observation], indices: Iterable[int], gap_
         block.append(index)
     if block:
         yield block
+
+
+def block_values(observations: Sequence[Observation], blocks: Iterable[Sequence[int]]) -> list[float]:
+    return [median(observations[index].value for index in block) for block in blocks]

@@ -5,7 +5,7 @@ picked for standing out, so only later observations count as evidence, and only 
 The verdicts depend on the observations alone, and not on when each became known.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from statistics import fmean, median
@@ -13,7 +13,7 @@ from statistics import fmean, median
 from bench.analysis.changes import find_changes
 from bench.analysis.drift import with_drifts
 from bench.analysis.levels import WINDOW, Level
-from bench.analysis.shifts import Certainty, Observation, Shift, spread_out
+from bench.analysis.shifts import Certainty, Observation, Shift, block_values, spread_out
 
 MIN_HISTORY = 2
 MIN_EVIDENCE = 3
@@ -85,7 +85,7 @@ class _Walk:
             while restarts and restarts[0] < self.observations[index].seconds:  # a slide's older runs are no level
                 history, restarts = history[-SAME_CHANGE:], restarts[1:]
             value, last = self.observations[index].value, confirmed[-1] if confirmed else None
-            if len(history) >= MIN_HISTORY:
+            if len(history) >= MIN_HISTORY and (self.rule.eager or index in self.edges):
                 level = Level.of(history, last.level if last else None)
                 direction = self.edges.get(index) or _sign(value - level.mean)
                 is_edge = index in self.edges and not self._repeats(last, index)
@@ -94,7 +94,8 @@ class _Walk:
                     if move and move.certainty == "confirmed":
                         confirmed.append(move)
                         pending, resume = {}, stop
-                        history = self._values(spread_out(self.observations, range(index, stop), self.rule.gap_s))[1:]
+                        blocks = spread_out(self.observations, range(index, stop), self.rule.gap_s)
+                        history = block_values(self.observations, blocks)[1:]
                         continue
                     if move:
                         pending[direction] = move
@@ -122,7 +123,7 @@ class _Walk:
         stop = next((edge for edge in self.edges if edge > start), end)
         most = WINDOW if is_edge else MAX_EVIDENCE
         own, *blocks = islice(spread_out(self.observations, range(start, stop), rule.gap_s), most + 1)
-        evidence, least = self._values(blocks), rule.min_change * abs(level.mean)
+        evidence, least = block_values(self.observations, blocks), rule.min_change * abs(level.mean)
         lasted = list(accumulate(any(self.observations[index].is_point for index in block) for block in blocks))
         for k in range(1, len(evidence) + 1):
             found = level.difference(level.tamed(evidence[:k]))
@@ -147,9 +148,6 @@ class _Walk:
         certainty: Certainty = "suspected" if shown else "doubtful"
         return _Move(start, level, direction, certainty, len(evidence), checks < MAX_EVIDENCE), stop
 
-    def _values(self, blocks: Iterable[Sequence[int]]) -> list[float]:
-        return [median(self.observations[index].value for index in block) for block in blocks]
-
 
 def _has_faded(values: Sequence[float], level: Level, direction: int, least: float) -> bool:
     """The fewer the values, the less it takes to go on: a real move is small in one of them now and then."""
@@ -160,7 +158,7 @@ def _has_faded(values: Sequence[float], level: Level, direction: int, least: flo
 def _measured(observations: Sequence[Observation], move: _Move, stop: int, rule: Rule) -> Shift:
     """With the place and the size that everything up to the next move gives it."""
     blocks = list(islice(spread_out(observations, range(move.start, stop), rule.gap_s), WINDOW))
-    values = [median(observations[index].value for index in block) for block in blocks]
+    values = block_values(observations, blocks)
     level, deciding = move.level, values[1 : 1 + move.evidence] or values[:1]
     index, earliest, latest = _locate(observations, move.start, stop, level, median(deciding))
     later = [value for block, value in zip(blocks, values, strict=True) if block[0] > max(index, move.start)]

@@ -2,11 +2,11 @@ import json
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bench.cli.options import settings_from
 from bench.cli.terminal import inert, tell
-from bench.decoding.drafters import ModelDrafter, NgramDrafter, require_same_tokenizer
+from bench.decoding.drafters import ModelDrafter, NgramDrafter, draft_settings, require_same_tokenizer
 from bench.decoding.lookahead import Branching, look_ahead
 from bench.decoding.sampler import Sampler, banned_tokens
 from bench.decoding.speculative import Drafting, speculate
@@ -51,9 +51,8 @@ def main(arguments: Namespace) -> int:
     tell(f"Loading {settings.model}")
     draft = None
     if settings.method == "speculative" and settings.draft != NGRAM:
-        require_same_tokenizer(
-            settings, of_draft := replace(settings, model=settings.draft, revision="", invariant=False)
-        )
+        of_draft = draft_settings(settings, settings.draft)
+        require_same_tokenizer(settings, of_draft)
         draft = load_model(of_draft, placement)
     model = load_model(settings, placement)
     stream = _stream(settings, model, draft, model.prompt(arguments.prompt))

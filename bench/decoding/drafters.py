@@ -1,7 +1,7 @@
 """What guesses the next tokens: a smaller model, or the text so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from bench.engines.model import Model, load_tokenizer
@@ -57,6 +57,11 @@ class NgramDrafter:
             if length > best:
                 best, follows = length, end
         return list(tokens[follows : follows + most])
+
+
+def draft_settings(target: ModelSettings, draft: str) -> ModelSettings:
+    """It runs as the target does, but needs no invariance: its guesses are only guesses."""
+    return replace(target, model=draft, revision="", invariant=False)
 
 
 def require_same_tokenizer(target: ModelSettings, draft: ModelSettings) -> None:

@@ -118,10 +118,14 @@ class Model:
 
 
 def load_tokenizer(settings: ModelSettings) -> Any:
-    transformers.logging.disable_progress_bar()
-    revision = None if settings.tokenizer else settings.revision or None
     if not settings.tokenizer:
         hub.locate(settings.model, settings.revision)  # which explains a wrong name better
+    return _tokenizer(settings)
+
+
+def _tokenizer(settings: ModelSettings) -> Any:
+    transformers.logging.disable_progress_bar()
+    revision = None if settings.tokenizer else settings.revision or None
     with hub.explained(name := settings.tokenizer or settings.model):
         return transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=settings.trust_remote_code
@@ -130,7 +134,7 @@ def load_tokenizer(settings: ModelSettings) -> Any:
 
 def load_model(settings: ModelSettings, placement: Placement) -> Model:
     name = settings.model
-    folder, tokenizer = hub.locate(name, settings.revision), load_tokenizer(settings)
+    folder, tokenizer = hub.locate(name, settings.revision), _tokenizer(settings)
     options: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": settings.trust_remote_code}
     options |= {} if settings.attention == "auto" else {"attn_implementation": settings.attention}
     with hub.explained(name):

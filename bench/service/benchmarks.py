@@ -77,9 +77,8 @@ def checked_settings(
         raise unknown("environment", name, environments)
     if not isinstance(settings, ServedSettings):
         return settings
-    for by_name, by_url in [("server", "url"), ("baseline", "baseline_url")][
-        : 1 + isinstance(settings, PairedSettings)
-    ]:
+    named_by = {"server": "url"} | ({"baseline": "baseline_url"} if isinstance(settings, PairedSettings) else {})
+    for by_name, by_url in named_by.items():
         if (url := getattr(settings, by_url)) and (server := declared_at(url, servers)):
             canonical: dict[str, Any] = {by_url: "", by_name: server.name}
             settings = replace(settings, **canonical)

@@ -15,7 +15,7 @@ from bench.service.comparison import rows
 from bench.service.comparison.rows import Comparison, Key, Row
 from bench.service.outcome import Outcome
 from bench.spec.errors import InputError
-from bench.spec.registry import find_metric, load_suite
+from bench.spec.registry import find_metric
 from storage.records import Check, Detail, Result, Run
 
 ARMS = ("baseline", "candidate")
@@ -80,13 +80,10 @@ def compare_live(
 
 
 def _results(firsts: Sequence[Turn], both: Sequence[Turn]) -> Pair:
-    """What a suite would compare with a workload's first run is compared with the baseline's."""
     ignored, sides = rows.varied(both[0][0], both[1][0]), []
     for run, outcome in both:
-        against = load_suite(run.suite, run.settings).against_baseline
-        extra = against(outcome.reported(Detail), firsts[0][1].reported(Detail)) if against else ()
-        results = [*outcome.reported(Result), *(each for each in extra if isinstance(each, Result))]
-        sides.append(rows.gating(run, results, ignored))
+        outputs = rows.outputs_against(run, outcome.reported(Detail), firsts[0][1].reported(Detail))
+        sides.append(rows.gating(run, [*outcome.reported(Result), *outputs], ignored))
     return sides[0], sides[1]
 
 

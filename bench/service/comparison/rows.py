@@ -10,10 +10,10 @@ from bench.analysis.shifts import Observation
 from bench.spec.display import point_label
 from bench.spec.errors import InputError
 from bench.spec.quantities import parse_percent
-from bench.spec.registry import find_metric
+from bench.spec.registry import find_metric, load_suite
 from bench.spec.settings import as_text
 from bench.spec.suite import Metric
-from storage.records import Params, Result, Run
+from storage.records import Detail, Params, Result, Run
 
 Key = tuple[str, str]  # a metric, and a point of its parameters in words
 
@@ -92,6 +92,12 @@ def gating(run: Run, results: Iterable[Result], ignored: set[str]) -> dict[Key, 
         and (metric := find_metric(run, result.metric, result.params)).headline
         and metric.judge
     }
+
+
+def outputs_against(run: Run, details: Sequence[Detail], baseline: Sequence[Detail]) -> list[Result]:
+    """What its suite would find against the pinned run, found against the baseline."""
+    against = load_suite(run.suite, run.settings).against_baseline
+    return [each for each in against(details, baseline) if isinstance(each, Result)] if against else []
 
 
 def key_of(metric: str, params: Params, ignored: set[str]) -> Key:

@@ -16,7 +16,7 @@ from bench.service.config import Config
 from bench.service.judging import counts, rule_for
 from bench.spec.display import when
 from bench.spec.errors import InputError
-from bench.spec.registry import find_metric, load_suite
+from bench.spec.registry import find_metric
 from bench.spec.series import main_workload, series_id
 from bench.spec.suite import Metric
 from storage import history, runs
@@ -127,9 +127,7 @@ def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, ti
 def _results(db: Database, run: Run, baseline: Run) -> list[Result]:
     """With its outputs held to the baseline's, in place of the pinned run's."""
     stored = [result for _, result in history.results(db, run.run_id) if not find_metric(run, result.metric).pinned]
-    against = load_suite(run.suite, run.settings).against_baseline
-    compared = against(runs.details(db, run.run_id), runs.details(db, baseline.run_id)) if against else ()
-    return [*stored, *(each for each in compared if isinstance(each, Result))]
+    return stored + rows.outputs_against(run, runs.details(db, run.run_id), runs.details(db, baseline.run_id))
 
 
 def _level(

@@ -1,13 +1,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
 from torch import Tensor
 
-from bench.decoding.drafters import Drafter, ModelDrafter, NgramDrafter, require_same_tokenizer
+from bench.decoding.drafters import Drafter, ModelDrafter, NgramDrafter, draft_settings, require_same_tokenizer
 from bench.decoding.sampler import Sampler, banned_tokens
 from bench.decoding.speculative import Drafting, Round, speculate
 from bench.decoding.stream import decode, most_likely, until_end
@@ -47,7 +47,7 @@ class _Timed:
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     placement = claim_device(settings, bench)
-    of_draft = replace(settings, model=settings.draft, revision="", invariant=False)  # its guesses are only guesses
+    of_draft = draft_settings(settings, settings.draft)
     if not settings.is_ngram:
         require_same_tokenizer(settings, of_draft)
     target = open_model(settings, placement, bench)
