@@ -1,6 +1,7 @@
 """`compare` and `check`: their statistics, their rounds, and the commands."""
 
 import json
+import random
 from dataclasses import replace
 from itertools import pairwise
 
@@ -34,6 +35,12 @@ prepare = "true"
 suite = "stub"
 matrix = { environment = ["fast", "slow"] }
 """
+
+
+@pytest.fixture(autouse=True)
+def seeded_order():
+    """The order of the arms decides which of them gets which draw of a test's noise."""
+    random.seed(0)
 
 
 def live(results, plan=None, clock=lambda: 0, **fields):
