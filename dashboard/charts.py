@@ -1,6 +1,6 @@
 """Altair charts, as pure functions of records."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -21,8 +21,13 @@ GREY = "#8A8F98"
 PALETTE = [BLUE, "#E69F00", GREEN, "#CC79A7", "#56B4E9", VERMILION]
 
 
-def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric) -> alt.LayerChart:
-    """A point for each run with its own interval, and a rule at each alert. Only points that count are on the line."""
+def trend_chart(
+    points: Sequence[Point], alerts: Sequence[Alert], metric: Metric, *, doubted: Collection[Alert] = ()
+) -> alt.LayerChart:
+    """A point for each run with its own interval, and a rule at each alert. Only points that count are on the line.
+
+    `doubted` are the improvements whose outputs changed too.
+    """
     frame = pd.DataFrame(_point_row(point, metric) for point in points)
     first, last = points[0].started_at, points[-1].started_at
     margin = max((last - first) / 30, timedelta(minutes=5))
@@ -53,14 +58,18 @@ def trend_chart(points: Sequence[Point], alerts: Sequence[Alert], metric: Metric
         ),
     ]
     if marked := [alert for alert in alerts if alert.state != "dismissed"]:
-        rows = [{"time": a.started_at, "colour": _colour(a), "Change": a.message, "State": a.state} for a in marked]
+        rows = [_rule_row(alert, alert in doubted) for alert in marked]
         rules = alt.Chart(pd.DataFrame(rows)).mark_rule(strokeDash=[6, 4], strokeWidth=2)
         layers.insert(0, rules.encode(x=x, color=alt.Color("colour:N", scale=None), tooltip=["Change:N", "State:N"]))
     return alt.LayerChart(layer=layers, height=260)
 
 
-def _colour(alert: Alert) -> str:
-    return GREEN if alert.kind == "improvement" else VERMILION if alert.state in OPEN else GREY
+def _rule_row(alert: Alert, is_doubted: bool) -> dict[str, object]:
+    row = {"time": alert.started_at, "Change": alert.message}
+    if is_doubted:
+        return row | {"colour": VERMILION, "State": "outputs changed too"}
+    colour = GREEN if alert.kind == "improvement" else VERMILION if alert.state in OPEN else GREY
+    return row | {"colour": colour, "State": alert.state}
 
 
 def _point_row(point: Point, metric: Metric) -> dict[str, object]:

@@ -15,7 +15,7 @@ from bench.spec.registry import find_metric, load_suite, suite_names
 from bench.spec.settings import as_json
 from bench.suites.throughput import power
 from dashboard import state, words
-from dashboard.charts import trend_chart
+from dashboard.charts import GREEN, VERMILION, trend_chart
 from storage import alerts, history, runs
 from storage.records import now
 from tests.helpers import FIRST_NIGHT, NO_CONFIG, configured, ended, eventually, started, store_run
@@ -106,6 +106,14 @@ def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):
     chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric(stored[0], "speed"))
     assert list(chart.layer[0].data["time"]) == [stored[7].started_at]
     assert list(chart.layer[-1].data["counts"]) == [True] * 10 + [False]
+
+
+def test_a_gain_whose_outputs_changed_is_not_drawn_as_an_improvement(db):
+    stored = [store_run(db, night, speed=100 if night < 7 else 140) for night in range(12)]
+    (gain,) = alerts.improvements(db, stored[0].started_at)
+    drawn = history.points(db, gain.series_id), [gain], find_metric(stored[0], "speed")
+    colours = [trend_chart(*drawn, doubted=doubted).layer[0].data["colour"][0] for doubted in ([], [gain])]
+    assert colours == [GREEN, VERMILION]
 
 
 def test_the_alerts_of_a_run_are_explained_and_decided_together(db):

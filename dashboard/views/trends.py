@@ -40,7 +40,8 @@ for start in range(0, len(chosen), columns):
             st.text(point_label(series.params).capitalize() or metric.label)
             changes = alerts.of_series(db, series.series_id)
             if points := history.points(db, series.series_id, confirmations=True):
-                st.altair_chart(trend_chart(points, changes, metric), width="stretch")
+                doubted = [each for each in changes if each.kind == "improvement" and alert_cards.changed_outputs(each)]
+                st.altair_chart(trend_chart(points, changes, metric, doubted=doubted), width="stretch")
             else:
                 st.info("No run has a value for this yet.")
             for alert in [each for each in changes if each.state != "dismissed"][-MAX_CHANGES:]:
@@ -48,5 +49,5 @@ for start in range(0, len(chosen), columns):
 st.caption(
     "Each point is a run, and opens it. Whiskers are its own 95% interval. A hollow point was timed while other "
     "programs used the machine, and raises no alert. A diamond is a run made to confirm a change. A dashed line is an "
-    "open alert (orange), a closed one (grey) or an improvement (green)."
+    "open alert or a gain whose outputs changed too (orange), a closed alert (grey) or an improvement (green)."
 )
