@@ -28,7 +28,7 @@ FAMILY = {"vocab_size": 49_152, "head_dim": 64, "max_position_embeddings": 8192,
 SHAPES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
 SMALL = FAMILY | dict(zip(SHAPES, (576, 1536, 30, 9, 3), strict=True))
 LARGE = FAMILY | dict(zip(SHAPES, (960, 2560, 32, 15, 5), strict=True))
-MAY_BE_UNKNOWN = ("max_flip_margin", "p99_logprob_drift", "acceptance_rate", "token_acceptance")
+MAY_BE_UNKNOWN = ("max_flip_margin", "p99_logprob_drift", "acceptance_rate", "token_acceptance", "latency_p95_ms")
 
 
 def is_wanted(suite):
@@ -49,8 +49,13 @@ def plan(folder):
         ("speculative", drafting | {"draft": small}, {}),
         ("speculative", drafting | {"draft": large, "dtype": "float32"}, {"identical_rate": 1, "acceptance_rate": 1}),
         ("speculative", drafting | {"draft": "ngram", "invariant": True, "cases": 2}, {"identical_rate": 1}),
-        ("lookahead", {"model": small, "cases": 4, "output_tokens": 16}, {}),
+        ("lookahead", {"model": small, "cases": 8, "concurrency": 4, "output_tokens": 16}, {}),
         ("retrieval", {"model": str(retriever), "dtype": "float32"}, {"top1_agreement": 1}),
+        (
+            "retrieval",
+            {"model": str(retriever), "reference_device": "cpu", "logits_fp32": True, "min_agreement": 0},
+            {},
+        ),
         ("numerics", {"model": small}, {}),
         ("numerics", {"model": small, "dtype": "float32"}, {"flip_rate": 0}),
         ("numerics", {"model": small, "invariant": True, "cases": 2, "output_tokens": 12}, {"max_logprob_drift": 0}),

@@ -11,6 +11,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from bench.service.client import find_service
 from bench.service.config import Config, load_config
 from bench.service.outcome import Outcome
@@ -25,6 +27,14 @@ from storage.records import PENDING, Detail, Result
 PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
 NO_CONFIG = Config(ZoneInfo("UTC"))
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
+REFERENCE = Path(os.environ.get("INFERWATCH_REFERENCE", "absent/absent"))
+
+
+def published(name):
+    """A public data set, which lies beside the reference programs if it is here at all."""
+    if not (path := REFERENCE.parent / "data" / name).exists():
+        pytest.skip(f"there is no data/{name} beside INFERWATCH_REFERENCE")
+    return path
 
 
 def eventually(condition, seconds=60):

@@ -24,6 +24,7 @@ class MockServer(ThreadingHTTPServer):
     others_tokens = 0  # that it generates for someone else during each request
     drafts = None  # where it tells of drafting 4 tokens and accepting 3 in each request: "timings" or "counters"
     has_logprobs = True
+    reply = None  # or a function from a request's body to the whole reply
 
     def __init__(self, port=0, **behaviour):
         super().__init__(("127.0.0.1", port), Handler)
@@ -58,6 +59,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         if refusal := server.refuse(self.path, body):
             return self.answer(refusal[0], {"error": {"message": refusal[1]}})
+        if server.reply:
+            server.bodies.append(body)
+            return self.answer(200, server.reply(body))
         if not body["stream"]:
             return self.answer(200, {"choices": [self.whole(body)]})
         prompt = (body["messages"][0]["content"] if "messages" in body else body["prompt"]).split()

@@ -1,5 +1,6 @@
-"""Users' prompts and corpora, as people save them."""
+"""Users' prompts, problems and collections, as people save them."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -7,11 +8,14 @@ import json
 
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.importers.inputs import read_corpus, read_prompts
+from bench.importers.collections import read_corpus, read_judgments, read_queries
+from bench.importers.inputs import read_prompts
+from bench.importers.problems import read_problems
 from bench.spec.errors import InputError
+from tests.helpers import published
 
 TEXT = st.text(st.characters(categories=["L", "N", "P", "S", "Zs"], include_characters='\n\t",;'), min_size=1)
 PROMPTS = st.lists(TEXT.map(lambda text: f"x{text}x"), min_size=1, max_size=4)
@@ -85,6 +89,131 @@ def test_a_bad_file_is_named_with_its_line(save, name, content, message):
 
 def test_a_corpus_joins_titles_and_the_rows_of_one_url(save):
     path = save("c.csv", "URL,Title,Text\na,One,first\nb,,second\na,,more\n")
-    assert read_corpus(path) == {"a": "One first more", "b": "second"}
+    assert read_corpus(path) == [{"id": "a", "text": "One first more"}, {"id": "b", "text": "second"}]
     with pytest.raises(InputError, match="line 2 has no title"):
         read_corpus(save("c.csv", "url,text\na,\n"))
+
+
+def lines(*rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+OPTIONS = "Which?\nOptions:\n(A) red\n(B) blue"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "p.jsonl",
+            lines({"question": "Q", "answer": "So 2 + 2 = <<2+2=4>>4.\n#### 1,200"}),
+            [("Q", "1200", "number")],
+        ),
+        ("p.json", '[{"Body": "If B", "Question": "Q?", "Answer": 51.0}]', [("If B, Q?", "51", "number")]),
+        ("p.json", json.dumps({"examples": [{"input": OPTIONS, "target": "(B)"}]}), [(OPTIONS, "B", "letter")]),
+        (
+            "p.csv",
+            "Question,Answer\nQ,$5.00\nR,-0.50\nS,0",
+            [("Q", "5", "number"), ("R", "-0.5", "number"), ("S", "0", "number")],
+        ),
+        ("p.csv", "question;answer\nQ;2,5\nR;1.200", [("Q", "2.5", "number"), ("R", "1200", "number")]),
+        (
+            "p.csv",
+            "question,answer\nQ,TRUE\nR,No.\nS,New  York",
+            [("Q", "true", "word"), ("R", "no", "word"), ("S", "new york", "text")],
+        ),
+        ("p.jsonl", lines({"question": "Q", "answer": False}), [("Q", "false", "word")]),
+        ("p.csv", "question,A,B,answer\nWhich?,red,blue,blue", [(OPTIONS, "B", "letter")]),
+        ("p.jsonl", lines({"question": "Which?", "choices": ["red", "blue"], "answer": 0}), [(OPTIONS, "A", "letter")]),
+        (
+            "p.jsonl",
+            lines({"question": "Which?", "choices": {"text": ["red", "blue"], "label": ["1", "2"]}, "answerKey": "2"}),
+            [(OPTIONS, "B", "letter")],
+        ),
+        (
+            "p.csv",
+            "input,label\nP,up\nQ,down\nR,up\nS,Down",
+            [(q, a, "word") for q, a in zip("PQRS", ["up", "down"] * 2, strict=True)],
+        ),
+    ],
+)
+def test_problems_are_read_with_the_kind_of_their_answers(save, name, content, expected):
+    assert [(row["question"], row["answer"], row["kind"]) for row in read_problems(save(name, content))] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "kind"),
+    [
+        ("gsm8k/test.jsonl", 1319, "number"),
+        ("svamp/SVAMP.json", 1000, "number"),
+        ("bbh/object_counting.json", 250, "number"),
+        ("bbh/navigate.json", 250, "word"),
+        ("bbh/boolean_expressions.json", 250, "word"),
+        ("bbh/logical_deduction_three_objects.json", 250, "letter"),
+    ],
+)
+def test_published_problems_are_read_whole(name, count, kind):
+    assert [row["kind"] for row in read_problems(published(name))] == [kind] * count
+
+
+def test_a_collection_reads_the_same_in_each_of_its_formats(save):
+    texts = [{"id": "7", "text": "red, fox"}, {"id": "q8", "text": "owl"}]
+    beir = lines({"_id": "7", "text": "red, fox", "metadata": {}}, {"_id": "q8", "text": "owl"})
+    for name, content in {"t.jsonl": beir, "t.tsv": "7\tred, fox\nq8\towl", "t.txt": "7\tred, fox\r\nq8\towl"}.items():
+        assert read_queries(save(name, content)) == read_corpus(save(name, content)) == texts
+    topics = "<top>\n<num> Number: 7\n<title> red,\n fox\n<desc> no</top><top><num>q8</num><title>owl</title></top>"
+    assert read_queries(save("topics", topics)) == texts
+    assert read_queries(save("q.txt", "a b\n\nc")) == [{"id": "1", "text": "a b"}, {"id": "2", "text": "c"}]
+    judged = [{"query": "7", "document": "d1", "grade": 2}, {"query": "7", "document": "d2", "grade": 0}]
+    for content in ("query-id\tcorpus-id\tscore\n7\td1\t2\n7\td2\t0", "7 0 d1 2\n7  Q0\td2 0\n7 0 d1 2\n"):
+        assert read_judgments(save("qrels", content)) == judged
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "message"),
+    [
+        (
+            read_problems,
+            "question,solution\nQ,4",
+            r"needs a column named answer.*It has: question, solution \(line 2\)",
+        ),
+        (read_problems, "question,answer\nQ,4\nR,", "line 3 has no answer"),
+        (read_problems, "question,answer\n,4", "line 2: it has no question"),
+        (read_problems, 'question,answer\nQ,"2,5"\nR,2.5', "line 2 has 2,5, and line 3 has 2.5"),
+        (read_problems, "question,answer\nQ,4\nQ,5", "line 3 repeats the question of line 2 with another answer"),
+        (read_problems, "question,answer\nQ,(B)", r"line 2: its answer is \(B\), but it has no options"),
+        (read_problems, "question,a,b,answer\nQ,x,y,1", "line 2: its answer '1' is none of its options.*counts from 0"),
+        (read_queries, "id,query\n1,a\n2, ", "line 3 has an empty query"),
+        (read_queries, "1\ta\n2\t", "line 2 has an empty query"),
+        (read_queries, "id,query\n1,a\n1,b", "line 3 repeats the id '1' of line 2"),
+        (read_corpus, "_id,text\nd,a\ne,b\nd,c", "line 4 repeats the id 'd' of line 2"),
+        (read_judgments, "1 0 d 1\n1 0 e", "line 2 has 3 fields"),
+        (read_judgments, "1 0 d 1\n1 0 e high", "line 2 needs .* a whole number"),
+        (read_judgments, "1 0 d 1\n1 0 d 2", "line 2 grades the pair of line 1 again"),
+        (read_judgments, "a,b\n1,2", "needs a column named query_id"),
+    ],
+)
+def test_a_bad_row_is_named(save, read, content, message):
+    with pytest.raises(InputError, match=f"bad.csv: .*{message}"):
+        read(save("bad.csv", content))
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("aAB(),.1230/e# \n", max_size=6),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "label", "A"]), inner),
+    max_leaves=5,
+)
+COLUMNS = ("question", "answer", "choices", "a", "b", "id", "text", "query_id", "doc_id", "score")
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.fixed_dictionaries(dict.fromkeys(COLUMNS[:2], VALUES), optional=dict.fromkeys(COLUMNS[2:], VALUES)),
+        max_size=3,
+    )
+)
+def test_any_rows_give_records_or_an_explanation(save, rows):
+    for read in (read_problems, read_corpus, read_queries, read_judgments):
+        with contextlib.suppress(InputError):
+            assert read(save("any.jsonl", lines(*rows)))

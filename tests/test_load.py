@@ -293,7 +293,8 @@ def test_the_clients_lag_disturbs_a_run_where_it_could_matter(ttft_ms, disturbed
 @pytest.mark.parametrize(
     ("suite", "settings", "message"),
     [
-        ("lookahead", {"url": "h:1"}, "lookahead needs the whole next-token distribution .* no server gives"),
+        ("lookahead", {"url": "h:1", "depth": 2}, "depth is a setting of runs in process"),
+        ("retrieval", {"url": "h:1"}, "retrieval needs the model's hidden states, which no server gives"),
         ("retrieval", {"engine": "openai"}, "hidden states, which the engine openai does not give"),
         ("throughput", {"url": "h:1", "engine": "transformers"}, "Leave engine out"),
         ("throughput", {"url": "h:1", "dtype": "float16"}, "dtype is a setting of runs in process"),

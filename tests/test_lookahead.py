@@ -1,121 +1,102 @@
+"""The look-ahead decoder against a plain version of its method."""
+
 import math
+import random
 from collections import Counter
-from itertools import islice
+from functools import cache
+from itertools import accumulate, product
 
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from bench.decoding.lookahead import Branching, look_ahead
-from bench.suites.lookahead import problems
-from bench.suites.lookahead.answers import extract
+from bench.decoding.answers import stream, write
+from bench.decoding.lookahead import Branching
 from tests.models import load, plain_greedy, plain_logits
 
-PROMPT = [5, 90, 17, 300, 41]
+PROMPTS = [[5, 90, 17, 300, 41], [5, 90, 8], [77] * 12]
 
 
-def plain_look_ahead(model, prompt, branching, seed):
-    """Every branch from an uncached call. It spends random numbers as the decoder does, so tokens must agree."""
-    generator, tokens = torch.Generator().manual_seed(seed), list(prompt)
-    while True:
-        futures, scores = ([[] for _ in range(branching.branches)] for _ in range(2))
-        for step in range(branching.depth):
-            rows = torch.stack([plain_logits(model, tokens + future) for future in futures]) / branching.temperature
-            drawn = torch.multinomial(rows.softmax(-1), 1, generator=generator)[:, 0].tolist()
-            for future, score, row, token in zip(futures, scores, rows, drawn, strict=True):
-                if not model.end_tokens.intersection(future):
-                    score.append(math.log(row.softmax(-1)[token]))
-                future.append(token)
-            if len(set(drawn)) == 1 if step == 0 else all(model.end_tokens.intersection(f) for f in futures):
-                break
-        means = [sum(score) / len(score) for score in scores]
-        tokens.append(futures[means.index(max(means))][0])
-        yield tokens[-1]
+def plain_look_ahead(model, prompt, branching, seed, limit):
+    """Every future whole, from uncached calls. It spends random numbers as the decoder does, so tokens must agree."""
+    rng, answer = random.Random(seed), []
+    while len(answer) < limit and not model.end_tokens.intersection(answer):
+        scored = []
+        for _ in range(branching.branches):
+            future, total = [], 0.0
+            for uniform in [rng.random() for _ in range(branching.depth)]:
+                law = (plain_logits(model, prompt + answer + future).double() / branching.temperature).softmax(-1)
+                future.append(next(token for token, up_to in enumerate(accumulate(law.tolist())) if up_to > uniform))
+                total += math.log(law[future[-1]])
+                if future[-1] in model.end_tokens:
+                    break
+            scored.append((total / len(future), future[0]))
+        answer.append(max(scored, key=lambda each: each[0])[1])
+    return answer
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("branching", [Branching(4, 4, 0.7), Branching(3, 1, 1.0), Branching(1, 3, 0.7)])
+def written(*arguments):
+    *_, last = write(*arguments)
+    return last
+
+
+@pytest.mark.parametrize("branching", [Branching(4, 4, 0.3), Branching(3, 1, 1.0), Branching(1, 3, 0.7)])
 @pytest.mark.parametrize(
-    ("kind", "options"),
-    [("llama", {}), ("llama", {"eos_token_id": list(range(0, 400, 3))}), ("mistral", {"sliding_window": 4})],
+    ("kind", "options"), [("llama", {}), ("llama", {"eos_token_id": list(range(0, 400, 5))}), ("bloom", {})]
 )
-def test_cached_batched_branches_equal_uncached_ones(tiny, kind, options, branching, seed):
-    model = load(tiny(kind, **options))
-    ours, plain = (list(islice(each(model, PROMPT, branching, seed), 8)) for each in (look_ahead, plain_look_ahead))
-    assert ours == plain
+def test_the_shortcuts_change_no_token_and_neither_does_the_batch(tiny, kind, options, branching):
+    model, seeds = load(tiny(kind, **options)), [[0, 1], [2], [3]]
+    together = written(model, PROMPTS, seeds, branching, 7)
+    for prompt, own, each in zip(PROMPTS, seeds, together, strict=True):
+        assert each.answers == [plain_look_ahead(model, prompt, branching, seed, 7) for seed in own]
+        assert [each] == written(model, [prompt], [own], branching, 7)  # its cost too
+    assert list(stream(model, PROMPTS[1], branching, 2, 7)) == together[1].answers[0]
 
 
-def test_at_no_temperature_it_is_greedy(tiny):
+def test_three_tokens_follow_the_exact_joint_law(tiny):
+    """Over three tokens, one of which ends the text, every set of futures can be listed with its probability."""
+    model, prompt, words = load(tiny(initializer_range=0.12)), PROMPTS[0], (0, 5, 9)
+    model.module.lm_head.register_forward_hook(lambda _, __, logits: logits + _only(words, logits))
+    branching = Branching(2, 3, 0.7)
+
+    @cache
+    def law(text):
+        return (plain_logits(model, [*prompt, *text]).double() / branching.temperature).softmax(-1).tolist()
+
+    def continuations(text, length, step):
+        """Up to `length` more tokens, with their probability."""
+        if not length or text[-1:] == (0,):
+            return {(): 1.0}
+        onwards = {word: continuations((*text, word), length - 1, step) for word in words}
+        return {(word, *rest): step(text)[word] * p for word in words for rest, p in onwards[word].items()}
+
+    @cache
+    def committed(text):
+        futures, chances = continuations(text, branching.depth, law), Counter()
+        for drawn in product(futures, repeat=branching.branches):
+            winner = max(drawn, key=lambda future: math.log(futures[future]) / len(future))
+            chances[winner[0]] += math.prod(futures[future] for future in drawn)
+        return chances
+
+    draws = 6000
+    counts = Counter(map(tuple, written(model, [prompt], [range(draws)], branching, 3)[0].answers))
+
+    def fit(step):
+        expected = continuations((), 3, step)
+        return chisquare([counts[text] for text in expected], [draws * p for p in expected.values()]).pvalue
+
+    assert fit(committed) > 0.01
+    assert fit(law) < 1e-9  # so the test can tell it from plain sampling
+
+
+def _only(words, logits):
+    bias = logits.new_full(logits.shape[-1:], -math.inf)
+    bias[list(words)] = 0
+    return bias
+
+
+def test_at_no_temperature_it_is_greedy_and_costs_no_more(tiny):
     model = load(tiny())
-    assert list(islice(look_ahead(model, PROMPT, Branching(4, 4, 1e-4), 0), 12)) == plain_greedy(model, PROMPT, 12)
-
-
-@given(seed=st.integers(0, 10_000))
-def test_each_answer_follows_from_its_question(seed):
-    for case, problem in problems.generate(list(problems.FAMILIES), 9, seed).items():
-        words = problem.question.replace(",", "").replace(".", "").split()
-        if case.startswith("ordering"):
-            above = {words[i - 3]: words[i + 1] for i, word in enumerate(words) if word == "than"}
-            top = problem.asked in ("tallest", "oldest", "fastest", "richest")
-            assert {problem.answer} == set(problem.names) - set(above.values() if top else above)
-        else:
-            start, change = (int(word) for word in words if word.isdigit())
-            assert int(problem.answer) == (start + change if "buys" in words else start - change)
-            assert problem.answer not in words
-
-
-def test_no_answer_is_a_better_guess_than_the_stated_chance():
-    for family in ("addition", "subtraction"):
-        posed = problems.generate([family], 600, 0).values()
-        counts = Counter(problem.answer for problem in posed)
-        assert {problem.chance for problem in posed} == {1 / len(counts)}
-        assert chisquare(list(counts.values())).pvalue > 0.01
-
-
-def test_problems_are_distinct_and_a_longer_set_extends_a_shorter():
-    for family in problems.FAMILIES:
-        longest = list(problems.generate([family], problems.MAX_PROBLEMS, 0).items())
-        assert len({problem.question for _, problem in longest}) == problems.MAX_PROBLEMS
-        assert longest[:20] == list(problems.generate([family], 20, 0).items())
-
-
-SUM = problems.Problem("Ben has 10 apples and gives away 2. How many are left?", "8", 0.1)
-ORDER = problems.Problem("…", "Ben", 1 / 3, ("Alice", "Ben", "Leo"), "shortest")
-
-
-@pytest.mark.parametrize(
-    ("problem", "output", "answer"),
-    [
-        (SUM, "Ben has 8 apples left.", "8"),
-        (SUM, "Ben has 8 apples left after giving away 2.", "8"),
-        (SUM, "10 - 2 = 8", "8"),
-        (SUM, "10-2=8.0", "8"),
-        (SUM, "He has **eight** left.", "8"),
-        (SUM, "He has -8 apples.", "-8"),
-        (SUM, "He has 1,008 apples.", "1008"),
-        (SUM, "The answer is 8. In 1999 it was different.", "8"),
-        (SUM, "<think>maybe 8</think>It is 7.", "7"),
-        (SUM, "<think>maybe 8", None),
-        (SUM, " 7\nQuestion: What is 4 + 4?\nAnswer: 8", "7"),
-        (SUM, "Does he have 8?", None),
-        (SUM, "Here is one sentence.", None),
-        (ORDER, "Ben is the shortest.", "Ben"),
-        (ORDER, "Alice is taller than Leo, so the shortest person is Ben.", "Ben"),
-        (ORDER, "Ben is the shortest, and Alice is the tallest.", "Ben"),
-        (ORDER, "Ben.", "Ben"),
-        (ORDER, "Ben is the tallest.", None),
-        (ORDER, "Ben is not the shortest.", None),
-        (ORDER, "Ben is the shortest, or Leo is the shortest.", None),
-        (ORDER, "Alice is taller than Leo, and Leo is taller than Ben.", None),
-    ],
-)
-def test_the_answer_is_found_in_the_output(problem, output, answer):
-    assert extract(problem, output) == answer
-
-
-@given(st.text(max_size=60))
-def test_any_output_gives_a_name_a_number_or_nothing(output):
-    assert extract(ORDER, output) in (None, *ORDER.names)
-    assert (number := extract(SUM, output)) is None or math.isfinite(float(number))
+    greedy, cold = (written(model, PROMPTS, [[0]] * 3, each, 12) for each in (None, Branching(4, 4, 1e-4)))
+    assert [each.answers for each in greedy] == [[plain_greedy(model, p, 12, model.end_tokens)] for p in PROMPTS]
+    assert cold == greedy
+    assert [(each.passes, each.calls) for each in greedy] == [(len(each.answers[0]) - 1,) * 2 for each in greedy]

@@ -13,7 +13,7 @@ from bench.spec.job import Job
 from bench.spec.registry import load_suite
 from bench.spec.series import digest, series_id, workload_identity
 from bench.spec.settings import Role, as_json, as_text, declared, parse_settings, setting
-from bench.suites.lookahead.problems import FAMILIES, generate
+from bench.suites.lookahead.families import FAMILIES, generate
 from bench.suites.prompts import BUILT_IN
 from bench.suites.throughput.spec import SUITE, Settings
 from scripts import write_reference
@@ -89,8 +89,8 @@ def test_a_job_of_another_protocol_is_refused():
     [
         ("throughput", "5fc12637c468be8c"),
         ("speculative", "2e8a4b8a11f8d468"),
-        ("lookahead", "8dfb593b8154662e"),
-        ("retrieval", "c68e470b06d9d214"),
+        ("lookahead", "4ceaa0f2ed46c7fd"),
+        ("retrieval", "844ddef121605d52"),
         ("numerics", "5cd9ed22d21c54aa"),
     ],
 )
@@ -106,11 +106,11 @@ def test_the_key_of_a_run_on_a_server_stays_as_it_is_stored():
 
 def test_built_in_inputs_change_only_with_their_suites_versions():
     versions = [load_suite(name).version for name in ("speculative", "numerics", "lookahead")]
-    problems = [asdict(problem) for problem in generate(list(FAMILIES), 60, 0).values()]
+    problems = [asdict(each) for level in range(1, 11) for each in generate(list(FAMILIES), level, 20, 0).values()]
     assert (versions, digest([asdict(p) for p in BUILT_IN]), digest(problems)) == (
-        [2, 2, 1],
+        [2, 2, 2],
         "118552801bf1ebeb",
-        "186ae0edfa5cb5f1",
+        "db5a05adbfabe289",
     )
 
 

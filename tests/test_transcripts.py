@@ -1,8 +1,6 @@
 """Identity transcripts: the format, the verdicts and the commands."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,10 +11,9 @@ from bench.spec.errors import InputError
 from bench.spec.transcripts import Step, Token, Transcript
 from bench.suites.divergence import first_divergence, largest_drift
 from bench.suites.recorder import Recorder
-from tests.helpers import inferwatch
+from tests.helpers import inferwatch, published
 from tests.models import load, plain_logits
 
-PUBLISHED = Path(os.environ.get("INFERWATCH_REFERENCE", "")).parent / "data" / "identity_transcripts"
 tokens = st.builds(Token, st.text(max_size=3), st.floats(-50, -1e-6), st.integers(0, 9))
 steps = st.lists(tokens, min_size=2, max_size=4, unique_by=lambda token: token.id).map(
     lambda top: Step.reported(top[0], tuple(top))
@@ -94,9 +91,9 @@ def test_comparing_two_arms(home, tmp_path, second, status, words):
     assert (done.returncode, words in done.stdout, "\x1b" in done.stdout) == (status, True, False)
 
 
-@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="there are no published transcripts beside INFERWATCH_REFERENCE")
 def test_the_published_pairs_part_where_their_report_says(home):
-    reports = json.loads(inferwatch(home, "transcript", "compare", PUBLISHED, "off", "on", "--json").stdout)
+    folder = published("identity_transcripts")
+    reports = json.loads(inferwatch(home, "transcript", "compare", folder, "off", "on", "--json").stdout)
     found = [(each["prompt_id"], each["step"], round(each["margin"], 3), each["verdict"]) for each in reports]
     assert found == [("bash", 24, 0.104, "near tie"), ("prose", 14, 0.013, "near tie")]
 

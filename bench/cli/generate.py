@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from bench.cli.options import settings_from
 from bench.cli.terminal import inert, tell
+from bench.decoding import answers
 from bench.decoding.drafters import ModelDrafter, NgramDrafter, draft_settings, require_same_tokenizer
-from bench.decoding.lookahead import Branching, look_ahead
+from bench.decoding.lookahead import Branching
 from bench.decoding.sampler import Sampler, banned_tokens
 from bench.decoding.speculative import Drafting, speculate
 from bench.decoding.stream import decode, until_end
@@ -81,9 +82,8 @@ def _stream(settings: Settings, model: Model, draft: Model | None, prompt: list[
         return (token for each in rounds for token in each.tokens)
     if settings.method == "lookahead":
         model.require_room(len(prompt), settings.output_tokens + settings.depth)
-        return look_ahead(
-            model, prompt, Branching(settings.branches, settings.depth, settings.temperature), settings.seed
-        )
+        branching = Branching(settings.branches, settings.depth, settings.temperature)
+        return answers.stream(model, prompt, branching, settings.seed, settings.output_tokens)
     if model.context and len(prompt) > model.context:
         tell(f"Warning: the prompt has {len(prompt)} tokens, and only its last {3 * model.context // 4} are read.")
     if settings.method == "sample":

@@ -8,6 +8,10 @@ from bench.spec.display import interval, number, point_label
 
 Entry = dict[str, Any]
 _BY_CATEGORY = (
+    "accuracy",
+    "accuracy_gain",
+    "constant_accuracy",
+    "chance_accuracy",
     "speedup",
     "predicted_speedup",
     "acceptance_rate",
@@ -54,7 +58,7 @@ def _by_category(results: Sequence[Entry]) -> None:
     """The main ones. The JSON has them all."""
     rows: dict[str, dict[str, str]] = {}
     for each in results:
-        bounds = interval(each["ci_low"], each["ci_high"]) if each["metric"] == "speedup" else ""
+        bounds = interval(each["ci_low"], each["ci_high"]) if each["metric"] in ("speedup", "accuracy_gain") else ""
         rows.setdefault(point_label(each["params"]), {})[each["metric"]] = number(
             each["value"]
         ) + f" ({bounds})" * bool(bounds)

@@ -12,15 +12,17 @@ from bench.service.home import Home
 from bench.spec.common import ModelSettings
 from bench.spec.errors import InputError
 from bench.spec.settings import Role, like, setting
-from bench.suites.retrieval.run import find
-from bench.suites.retrieval.spec import Settings as Retrieval
+from bench.suites.retrieval.searchers import Generative
+from bench.suites.retrieval.settings import Settings as Retrieval
 from bench.suites.retrieval.starter import with_starter_built
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(ModelSettings):
     model: str = like(Retrieval, "model")
-    k: int = setting(20, Role.IDENTITY, "How many URLs to return, and the beam's width.", minimum=1, maximum=1000)
+    k: int = setting(20, Role.IDENTITY, "How many URLs to return.", minimum=1, maximum=1000)
+    beam: int = setting(0, Role.IDENTITY, "How many first codes to keep. 0: k.", minimum=0, maximum=1000)
+    logits_fp32: bool = like(Retrieval, "logits_fp32")
 
 
 def main(arguments: Namespace) -> int:
@@ -28,8 +30,13 @@ def main(arguments: Namespace) -> int:
     if not all(query.strip() for query in arguments.queries):
         raise InputError("a query is empty. Give some text, in quotes.")
     placement, bench = place(settings), Context(narrate, cache_dir=Home.open(arguments.home).cache)
-    retriever = load_retriever(with_starter_built(settings, placement, bench), placement)
-    rankings = [(query, find(retriever, [query], settings.k)[0]) for query in arguments.queries]
+    located = with_starter_built(settings, placement, bench)
+    searcher = Generative(load_retriever(located, placement, logits_fp32=settings.logits_fp32, scratch=bench.cache_dir))
+    found = [searcher.search([query], settings.k, settings.beam or settings.k)[0] for query in arguments.queries]
+    rankings = [
+        (query, list(zip(each.ids, each.scores, strict=True)))
+        for query, each in zip(arguments.queries, found, strict=True)
+    ]
     if arguments.json:
         listed = [
             {"query": query, "results": [{"url": url, "log_prob": score} for url, score in ranking]}

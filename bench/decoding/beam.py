@@ -3,15 +3,17 @@
 A row's score is the sum of its two codes' log-probabilities, each normalised over the valid codes alone.
 """
 
-import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from bench.engines.retriever import PaddedBatch, Retriever
+from bench.engines.retriever import Retriever
+from bench.engines.tree import open_tree, outputs_of
 from bench.spec.errors import RunError
 
 
@@ -20,18 +22,52 @@ class Hit(NamedTuple):
     log_probability: float
 
 
-def search(retriever: Retriever, prompts: Sequence[Sequence[int]], k: int) -> list[list[Hit]]:
-    """The best k rows for each prompt, best first, from a beam of k. Each prompt is read once."""
-    batch = PaddedBatch(retriever.model, prompts, retriever.sizes.pad_token)
-    first_scores, first_codes = _best_first_codes(retriever, batch.hidden, k)
-    batch.branch(retriever.sizes.text_tokens + first_codes)
-    hidden = batch.hidden.unflatten(0, first_codes.shape)
-    return [_best_rows(retriever, *beams, k) for beams in zip(first_codes, first_scores, hidden, strict=True)]
+@dataclass(frozen=True)
+class Beam:
+    """All that the search for one prompt has scored."""
+
+    first_scores: Tensor  # [codes]
+    rows: NDArray[np.int64]  # the children of the first codes that it kept
+    scores: Tensor  # of those rows
+
+    def best(self, k: int) -> list[Hit]:
+        top = self.scores.topk(min(k, len(self.rows)))
+        return list(map(Hit, self.rows[top.indices.numpy()].tolist(), top.values.tolist()))
+
+
+@torch.no_grad()
+def search(retriever: Retriever, prompts: Sequence[Sequence[int]], width: int) -> list[Beam]:
+    """Each prompt is read once, and its first codes all see that one copy of its keys and values."""
+    tree = open_tree(retriever.model.module.base_model)
+    roots = tree.start(prompts)
+    first_scores = retriever.first_logits(outputs_of(roots)).log_softmax(-1)
+    _require_numbers(retriever, first_scores)
+    codes = first_scores.topk(min(width, int(np.count_nonzero(np.diff(retriever.table.starts))))).indices.tolist()
+    beams = [[root.child(retriever.sizes.text_tokens + c) for c in own] for root, own in zip(roots, codes, strict=True)]
+    tree.read([node for nodes in beams for node in nodes])
+    return [_children(retriever, *each) for each in zip(first_scores, codes, map(outputs_of, beams), strict=True)]
+
+
+def _children(retriever: Retriever, first_scores: Tensor, codes: list[int], hidden: Tensor) -> Beam:
+    """For one prompt's first codes, and its states after each [codes, hidden]. Only their children's rows are read."""
+    children = [retriever.table.children(code) for code in codes]
+    counts, rows = [len(rows) for rows in children], np.concatenate(children)
+    seconds, column = np.unique(retriever.table.second[rows].astype(np.int64), return_inverse=True)
+    logits = retriever.second_logits(hidden, torch.from_numpy(seconds))[np.repeat(range(len(codes)), counts), column]
+    parts = zip(first_scores[codes].tolist(), logits.cpu().split(counts), strict=True)
+    scores = torch.cat([score + part.log_softmax(0) for score, part in parts])
+    _require_numbers(retriever, scores)
+    return Beam(first_scores, rows, scores)
+
+
+def _require_numbers(retriever: Retriever, scores: Tensor) -> None:
+    if scores.isnan().any():
+        raise RunError(f"{retriever.model.name} gives NaN scores. Try dtype=float32.")
 
 
 @torch.no_grad()
 def search_uncached(retriever: Retriever, prompt: Sequence[int], k: int) -> list[Hit]:
-    """The same search with no cache, no padding and one beam's children at a time. It makes reference lists."""
+    """The best k from a beam of k: no cache, no mask, one code's children at a time. It makes reference lists."""
     body, table, device = retriever.model.module.base_model, retriever.table, retriever.model.device
 
     def last_hidden(rows: list[list[int]]) -> Tensor:
@@ -48,25 +84,3 @@ def search_uncached(retriever: Retriever, prompt: Sequence[int], k: int) -> list
         seconds = (retriever.head(1)[table.second[rows].tolist()] @ state).log_softmax(0).tolist()
         hits += [Hit(int(row), score + second) for row, second in zip(rows, seconds, strict=True)]
     return sorted(hits, key=lambda hit: -hit.log_probability)[:k]
-
-
-def _best_first_codes(retriever: Retriever, hidden: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Scores and codes, both [prompts, beams]."""
-    childless = np.diff(retriever.table.starts) == 0
-    logits = (hidden @ retriever.head(0).T).float()
-    if logits.isnan().any():
-        raise RunError(f"{retriever.model.name} gives NaN scores. Try dtype=float32.")
-    logits = logits.masked_fill(torch.from_numpy(childless).to(logits.device), -math.inf)
-    scores, codes = logits.log_softmax(-1).topk(min(k, int((~childless).sum())))
-    return scores, codes
-
-
-def _best_rows(retriever: Retriever, codes: Tensor, scores: Tensor, hidden: Tensor, k: int) -> list[Hit]:
-    """For one prompt's beams: their codes and scores [beams], and their states [beams, hidden]."""
-    children = [retriever.table.children(code) for code in codes.tolist()]
-    counts, rows = [len(rows) for rows in children], np.concatenate(children)
-    beam_of_row = np.repeat(np.arange(len(counts)), counts)
-    logits = (hidden @ retriever.head(1).T)[beam_of_row, retriever.table.second[rows]].float().cpu()
-    beams = zip(scores.tolist(), logits.split(counts), strict=True)
-    best = torch.cat([score + part.log_softmax(0) for score, part in beams]).topk(min(k, len(rows)))
-    return [Hit(int(rows[i]), value) for i, value in zip(best.indices.tolist(), best.values.tolist(), strict=True)]

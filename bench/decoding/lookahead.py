@@ -1,69 +1,79 @@
-"""Look-ahead decoding: sample a few short futures, and commit the first token of the likeliest."""
+"""Look-ahead decoding: sample a few short futures, and commit the first token of the likeliest.
 
-from collections.abc import Iterator, Sequence
+The shortcuts save model calls and leave the choice as it is. A prefix's distribution is computed once and kept, but
+every token's futures are drawn afresh: the last winner's later samples won by being likely, and would skew the draw.
+"""
+
+import math
+import random
+from collections.abc import Collection, Generator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from bench.engines.model import Model
-from bench.engines.reader import Reader
+from bench.engines.tree import Node
+from bench.spec.errors import RunError
 
 
 @dataclass(frozen=True)
 class Branching:
+    """With one branch, this is plain sampling."""
+
     branches: int
     depth: int
     temperature: float
 
+    def cumulative(self, logits: Tensor) -> Tensor:
+        """For each row, the probability of the tokens before each token, and then of all: [rows, vocab + 1]."""
+        logits = logits.cpu() if logits.is_mps else logits  # which has no float64
+        sums = (logits.double() / self.temperature).softmax(-1).cumsum(-1)
+        if sums[:, -1].isnan().any():
+            raise RunError("The model gives NaN logits. Try dtype=float32.")
+        return torch.nn.functional.pad(sums / sums[:, -1:], (1, 0))
 
-def look_ahead(model: Model, prompt: Sequence[int], branching: Branching, seed: int) -> Iterator[int]:
-    """Yields tokens without end."""
-    generator = torch.Generator(model.device).manual_seed(seed)
-    ends = torch.tensor(sorted(model.end_tokens), dtype=torch.long, device=model.device)
-    reader = model.reader()
-    logits = reader.read(prompt)
-    while True:
-        firsts, scores = _draw(logits.expand(branching.branches, -1), branching.temperature, generator)
-        candidates: list[int] = firsts.tolist()
-        if branching.depth == 1 or len(set(candidates)) == 1:  # no roll-out could change the choice
-            token = candidates[int(scores.argmax())]
-            yield token
-            logits = reader.read([token])
-            continue
-        branches = reader.fork([0] * branching.branches)
-        seconds = branches.read_rows([[token] for token in candidates])
-        totals, lengths = _roll_out(branches.fork(), seconds, ~torch.isin(firsts, ends), ends, branching, generator)
-        winner = int(((scores + totals) / (1 + lengths)).argmax())
-        yield candidates[winner]
-        # The winner's cache and logits hold for the next step. Its later samples do not: they won by being
-        # likely, so keeping them would skew the next draw.
-        reader, logits = branches.fork([winner]), seconds[winner]
+    def choose(self, node: Node, ends: Collection[int], rng: random.Random) -> Generator[list[Node], None, int]:
+        """The token after `node`. Meanwhile it yields the nodes that must be read for it to go on."""
+        futures = [_Future(node, [rng.random() for _ in range(self.depth)], ends) for _ in range(self.branches)]
+        while True:
+            for future in futures:
+                future.extend()
+            to_beat = max((future.best_case for future in futures if future.is_whole), default=-math.inf)
+            futures = [future for future in futures if future.best_case >= to_beat]
+            unfinished = [future for future in futures if not future.is_whole]
+            if not unfinished or len({future.tokens[0] for future in futures}) == 1:
+                return max(futures, key=lambda future: future.best_case).tokens[0]
+            yield [future.node.child(future.tokens[-1]) for future in unfinished]
 
 
-def _roll_out(
-    reader: Reader,
-    logits: Tensor,
-    alive: Tensor,
-    ends: Tensor,
-    branching: Branching,
-    generator: torch.Generator,
-) -> tuple[Tensor, Tensor]:
-    """Each branch's summed log-probability and its number of tokens, after its first: both [branches]."""
-    totals, lengths = torch.zeros_like(alive, dtype=torch.float), torch.zeros_like(alive, dtype=torch.float)
-    for remaining in reversed(range(branching.depth - 1)):
-        tokens, scores = _draw(logits, branching.temperature, generator)
-        totals += torch.where(alive, scores, 0)
-        lengths += alive
-        alive = alive & ~torch.isin(tokens, ends)  # an end token counts, and closes its branch
-        if not remaining or not alive.any():
-            break
-        logits = reader.read_rows(tokens[:, None].tolist())
-    return totals, lengths
+class _Future:
+    """Its random numbers are drawn beforehand, so no shortcut can shift them."""
 
+    def __init__(self, node: Node, uniforms: list[float], ends: Collection[int]) -> None:
+        self._uniforms, self._ends = uniforms, ends
+        self._log_probability = 0.0
+        self.tokens: list[int] = []
+        self._draw(node)
 
-def _draw(logits: Tensor, temperature: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """A token for each row, and its log-probability at that temperature."""
-    log_probabilities = (logits / temperature).log_softmax(-1)
-    tokens = torch.multinomial(log_probabilities.exp(), 1, generator=generator)
-    return tokens[:, 0], log_probabilities.gather(1, tokens)[:, 0]
+    @property
+    def is_whole(self) -> bool:
+        """An end token counts, and closes its future."""
+        return len(self.tokens) == len(self._uniforms) or self.tokens[-1] in self._ends
+
+    @property
+    def best_case(self) -> float:
+        """The mean log-probability; until it is whole, as if all tokens to come were certain."""
+        return self._log_probability / len(self.tokens if self.is_whole else self._uniforms)
+
+    def extend(self) -> None:
+        """As far as the tree has been read."""
+        while not self.is_whole and (child := self.node.children.get(self.tokens[-1])) and child.output is not None:
+            self._draw(child)
+
+    def _draw(self, node: Node) -> None:
+        assert node.output is not None
+        token = int(torch.searchsorted(node.output, self._uniforms[len(self.tokens)], right=True)) - 1
+        below, up_to = node.output[token : token + 2].tolist()
+        self.node = node  # that the last token was drawn from
+        self.tokens.append(token)
+        self._log_probability += math.log(up_to - below)

@@ -1,9 +1,11 @@
 """What differs between the releases of transformers, and between its model classes."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from torch import Tensor
 from transformers import DynamicCache
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
@@ -44,6 +46,32 @@ def _has_attention(module: Any) -> bool:
 
 def _layer_types(module: Any) -> set[str]:
     return set(getattr(module.config.get_text_config(), "layer_types", None) or ())
+
+
+def takes_any_mask(module: Any) -> bool:
+    """Whether a mask and positions alone decide what a token sees, wherever in the cache its past lies."""
+    kernel = str(module.config._attn_implementation).removeprefix("invariant_")
+    is_modern = getattr(module, "_supports_attention_backend", False)  # older classes build masks and biases by slot
+    has_positions = "position_ids" in _parameters(type(module).forward)
+    is_plain = not has_recurrent_state(module) and "chunked_attention" not in _layer_types(module)
+    return bool(is_modern and has_positions and is_plain and kernel in ("sdpa", "eager"))
+
+
+def masks(module: Any, mask: Callable[[int | None], Tensor]) -> Tensor | dict[str, Tensor]:
+    """The attention_mask argument, from a function that makes the mask for a sliding window, or for none."""
+    window, kinds = getattr(module.config.get_text_config(), "sliding_window", None), _layer_types(module)
+    if len(kinds) > 1:
+        return {"full_attention": mask(None), "sliding_attention": mask(window)}
+    return mask(None if kinds == {"full_attention"} else window)
+
+
+def gather(cache: Any, rows: Tensor, slots: Tensor) -> None:
+    """Leave a rewindable cache with just these rows, and of each these slots [rows, length]."""
+    for layer in cache.layers:
+        if layer.keys is not None:  # [rows, heads, slots, width]
+            layer.keys, layer.values = (
+                each[rows[:, None], :, slots].transpose(1, 2) for each in (layer.keys, layer.values)
+            )
 
 
 def rewindable_cache() -> Any:

@@ -1,10 +1,12 @@
 """Finds a model, and says why when it cannot be had."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from bench.spec.errors import RunError
 
@@ -18,8 +20,8 @@ _CONNECTION_ERRORS = {
 _SAMPLE_BYTES = 1 << 16
 
 
-def locate(name: str, revision: str = "", *, whole: bool = False) -> Path:
-    """The model's folder. For a hub model that holds only its config, unless `whole`."""
+def locate(name: str, revision: str = "", *, also: Sequence[str] = ()) -> Path:
+    """The model's folder. For a hub model that holds its config, and the files that match the patterns `also`."""
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
             raise RunError(f"{name} has no config.json. Name a folder that save_pretrained wrote.")
@@ -30,9 +32,16 @@ def locate(name: str, revision: str = "", *, whole: bool = False) -> Path:
 
     with explained(name):
         config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision or None)
-        if whole:
-            huggingface_hub.snapshot_download(name, revision=revision or None)
+        if also:
+            huggingface_hub.snapshot_download(name, revision=revision or None, allow_patterns=list(also))
     return Path(config).parent
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())  # from bytes, json finds a byte-order mark and UTF-16 itself
+    except (OSError, ValueError) as error:
+        raise RunError(f"{path} cannot be read: {error}") from error
 
 
 @contextmanager

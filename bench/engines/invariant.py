@@ -86,13 +86,12 @@ def _query_by_query(
         attend = sys.modules[type(layer).__module__].eager_attention_forward
     else:
         attend = transformers.AttentionInterface()[stock]
-    # What a query may read is one stretch: after any padding, within any window, and up to itself.
-    readable = (attention_mask[:, 0] == 0).expand(len(queries), -1, -1)
-    firsts, counts = readable.int().argmax(-1).tolist(), readable.sum(-1).clamp(min=1).tolist()
+    readable = (attention_mask[:, 0] == 0).expand(len(queries), -1, -1).cpu().clone()
+    readable[..., 0] |= ~readable.any(-1)  # padding may read nothing, and attention needs a key
     outputs = []
-    for row, spans in enumerate(map(zip, firsts, counts)):
-        for token, (first, count) in enumerate(spans):
-            query = queries[row : row + 1, :, token : token + 1].contiguous()
-            read = (each[row : row + 1, :, first : first + count].contiguous() for each in (keys, values))
+    for row, masks in enumerate(readable):
+        for token, mask in enumerate(masks):
+            query, slots = queries[row : row + 1, :, token : token + 1].contiguous(), mask.nonzero()[:, 0]
+            read = (each[row : row + 1].index_select(2, slots.to(each.device)) for each in (keys, values))
             outputs.append(attend(layer, query, *read, None, **more)[0])
     return torch.cat(outputs).unflatten(0, (len(queries), -1)).squeeze(2), None

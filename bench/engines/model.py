@@ -107,14 +107,18 @@ class Model:
             )
 
     def facts(self) -> dict[str, object]:
-        return {
-            "revision": hub.commit_of(self.folder),
-            "weights": hub.weights_fingerprint(self.folder),
-            "class": type(self.module).__name__,
-            "parameters": self.module.num_parameters(),
-            "attention": getattr(self.module.config, "_attn_implementation", None),
-            "chat_template": digest(self.tokenizer.chat_template) if self.is_chat else None,
-        }
+        template = digest(self.tokenizer.chat_template) if self.is_chat else None
+        return weight_facts(self.folder, self.module) | {"chat_template": template}
+
+
+def weight_facts(folder: Path, module: Any) -> dict[str, object]:
+    return {
+        "revision": hub.commit_of(folder),
+        "weights": hub.weights_fingerprint(folder),
+        "class": type(module).__name__,
+        "parameters": module.num_parameters(),
+        "attention": getattr(module.config, "_attn_implementation", None),
+    }
 
 
 def load_tokenizer(settings: ModelSettings) -> Any:
@@ -135,13 +139,7 @@ def _tokenizer(settings: ModelSettings) -> Any:
 def load_model(settings: ModelSettings, placement: Placement) -> Model:
     name = settings.model
     folder, tokenizer = hub.locate(name, settings.revision), _tokenizer(settings)
-    options: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": settings.trust_remote_code}
-    options |= {} if settings.attention == "auto" else {"attn_implementation": settings.attention}
-    with hub.explained(name):
-        module = _load_module(name, placement, options)
-    if placement.dtype == "int8":
-        _quantise(name, module)
-    model = Model(name, folder, module, tokenizer)
+    model = Model(name, folder, load_module(transformers.AutoModelForCausalLM, settings, placement), tokenizer)
     _check(model, placement)
     return _made_invariant(model, placement) if settings.invariant else model
 
@@ -173,20 +171,27 @@ def _made_invariant(model: Model, placement: Placement) -> Model:
     return model
 
 
-def _load_module(name: str, placement: Placement, options: dict[str, Any]) -> Any:
+def load_module(auto_class: Any, settings: ModelSettings, placement: Placement) -> Any:
+    name = settings.model
+    options: dict[str, Any] = {"revision": settings.revision or None, "trust_remote_code": settings.trust_remote_code}
+    options |= {} if settings.attention == "auto" else {"attn_implementation": settings.attention}
     if placement.gpus > 1:
         if not importlib.util.find_spec("accelerate"):
             raise RunError("Splitting a model over several GPUs needs accelerate: pip install accelerate")
-        options = {**options, "device_map": "auto"}
-    module, report = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype=getattr(torch, placement.dtype.replace("int8", "float32")), output_loading_info=True, **options
-    )
-    # transformers fills in missing weights at random, and we would then measure noise.
-    if missing := sorted(report["missing_keys"]):
-        raise RunError(f"{name} has no weights for {missing[0]}. Name a complete causal language model.")
-    if {"cpu", "disk"} & set(getattr(module, "hf_device_map", {}).values()):
-        raise RunError(f"{name} does not fit on {placement.gpus} GPUs. Raise gpus, or use a narrower dtype.")
-    return (module if placement.gpus > 1 else module.to(placement.device)).eval()
+        options["device_map"] = "auto"
+    with hub.explained(name):
+        dtype = getattr(torch, placement.dtype.replace("int8", "float32"))
+        module, report = auto_class.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
+        # transformers fills in missing weights at random, and we would then measure noise. No suite uses a pooler.
+        if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+            kind = "embedding" if auto_class is transformers.AutoModel else "causal language"
+            raise RunError(f"{name} has no weights for {missing[0]}. Name a complete {kind} model.")
+        if {"cpu", "disk"} & set(getattr(module, "hf_device_map", {}).values()):
+            raise RunError(f"{name} does not fit on {placement.gpus} GPUs. Raise gpus, or use a narrower dtype.")
+        module = (module if placement.gpus > 1 else module.to(placement.device)).eval()
+    if placement.dtype == "int8":
+        _quantise(name, module)
+    return module
 
 
 def _check(model: Model, placement: Placement) -> None:

@@ -18,9 +18,6 @@ class Padding:
         padded = [[token] * width + list(row) for width, row in zip(widths, rows, strict=True)]
         return cls(torch.tensor(widths, device=device)), padded
 
-    def select(self, rows: Tensor) -> "Padding":
-        return Padding(self.widths[rows])
-
     def arguments(self, read: int, new: int) -> dict[str, Tensor]:
         """For a call with `new` tokens a row, after `read` of them."""
         positions = torch.arange(read + new, device=self.widths.device) - self.widths[:, None]

@@ -1,4 +1,4 @@
-"""A model and the KV cache of what it has read. Decoders see the model only through this."""
+"""A model and the KV cache of what it has read."""
 
 import copy
 from collections.abc import Sequence
@@ -55,14 +55,10 @@ class Reader:
     def reset(self) -> None:
         self._cache, self._padding, self.length = None, None, 0
 
-    @torch.no_grad()
-    def fork(self, rows: Sequence[int] | None = None) -> "Reader":
-        """An independent copy, of the given rows if any; a row may be given many times."""
+    def fork(self) -> "Reader":
+        """An independent copy."""
         twin = copy.copy(self)
         twin._cache = copy.deepcopy(self._cache)
-        if rows is not None:
-            twin._cache.reorder_cache(chosen := torch.tensor(rows, device=self._device))
-            twin._padding = self._padding and self._padding.select(chosen)
         return twin
 
     @torch.no_grad()

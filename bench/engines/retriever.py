@@ -1,17 +1,18 @@
 """A generative retriever: a language model that answers a query with two codes, which name a URL."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bench.engines import compat, hub
+from bench.engines import code_table, hub
+from bench.engines.code_table import Table
 from bench.engines.device import Placement
 from bench.engines.model import Model, load_model
-from bench.engines.padding import Padding
-from bench.engines.retriever_folder import SIZES_FILE, Sizes, Table, read_sizes, read_table
+from bench.engines.retriever_folder import SIZES_FILE, Sizes, read_sizes
 from bench.spec.common import ModelSettings
 from bench.spec.errors import RunError
 
@@ -21,6 +22,7 @@ class Retriever:
     model: Model
     sizes: Sizes
     table: Table
+    logits_fp32: bool = False  # bfloat16 logits above 16 are 0.125 apart, which ties many codes
 
     def head(self, level: int) -> Tensor:
         """The output rows of one level's codes: [codes, hidden]."""
@@ -28,21 +30,46 @@ class Retriever:
         weight: Tensor = self.model.module.get_output_embeddings().weight
         return weight.detach()[start : start + self.sizes.codes]
 
+    def first_logits(self, hidden: Tensor) -> Tensor:
+        """[rows, codes], and minus infinity for a code that leads to no URL."""
+        logits = (hidden.to(self._first_head) @ self._first_head.T).float()
+        return logits.masked_fill(self._childless, -torch.inf)
+
+    def second_logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
+        """Of just these codes: [rows, len(codes)]."""
+        return (hidden.to(self._first_head) @ self.head(1)[codes].to(self._first_head).T).float()
+
     def prompt(self, query: str) -> list[int]:
         return query_prompt(self.model, query, self.sizes.max_query_tokens)
 
+    @cached_property
+    def _first_head(self) -> Tensor:
+        return self.head(0).float() if self.logits_fp32 else self.head(0)
 
-def load_retriever(settings: ModelSettings, placement: Placement) -> Retriever:
-    folder = hub.locate(settings.model, settings.revision, whole=True)
+    @cached_property
+    def _childless(self) -> Tensor:
+        return torch.from_numpy(np.diff(self.table.starts) == 0).to(self._first_head.device)
+
+
+def load_retriever(
+    settings: ModelSettings,
+    placement: Placement,
+    *,
+    logits_fp32: bool = False,
+    scratch: Path | None = None,
+    table: Table | None = None,
+) -> Retriever:
+    """`table` is that of the same folder, if it has been read already."""
+    folder = hub.locate(settings.model, settings.revision, also=("*.json", f"{code_table.FOLDER}/*"))
     sizes = read_sizes(folder)
-    table = read_table(folder, sizes.codes)
-    model = load_model(replace(settings, model=str(folder), revision=""), placement)
+    table = table or Table(folder, sizes.codes, scratch)
+    model = load_model(settings, placement)
     if model.rows != sizes.text_tokens + 2 * sizes.codes:
         raise RunError(
             f"{settings.model} has {model.rows} output rows, not {sizes.text_tokens} + 2 x {sizes.codes}. "
             f"State its text_tokens and codes in {SIZES_FILE}."
         )
-    return Retriever(model, sizes, table)
+    return Retriever(model, sizes, table, logits_fp32)
 
 
 def query_prompt(model: Model, query: str, max_tokens: int) -> list[int]:
@@ -55,30 +82,3 @@ def query_prompt(model: Model, query: str, max_tokens: int) -> list[int]:
     if len(tokens := encode(text)) > max_tokens:
         text = model.tokenizer.decode(tokens[:max_tokens])
     return encode(f"Query: {text}\nURL:")
-
-
-class PaddedBatch:
-    """Prompts of any lengths, read together with padding on the left. `hidden` is [rows, hidden]."""
-
-    hidden: Tensor
-
-    def __init__(self, model: Model, prompts: Sequence[Sequence[int]], pad_token: int) -> None:
-        self._body = model.module.base_model
-        self._cache: Any = None
-        self._length = 0
-        self._padding, rows = Padding.of(prompts, pad_token, model.device)
-        self._read(torch.tensor(rows, device=model.device))
-
-    def branch(self, tokens: Tensor) -> None:
-        """Continue each row with each of its tokens [rows, width]. A row's branches stay adjacent."""
-        parents = torch.arange(len(tokens), device=tokens.device).repeat_interleave(tokens.shape[1])
-        self._cache.reorder_cache(parents)
-        self._padding = self._padding.select(parents)
-        self._read(tokens.reshape(-1, 1))
-
-    @torch.no_grad()
-    def _read(self, ids: Tensor) -> None:
-        padding = self._padding.arguments(self._length, ids.shape[1])
-        output, self._cache = compat.forward(self._body, self._cache, input_ids=ids, **padding)
-        self._length += ids.shape[1]
-        self.hidden = output.last_hidden_state[:, -1]

@@ -5,8 +5,9 @@ import csv
 import gzip
 import io
 import json
+import unicodedata
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,11 @@ from bench.spec.errors import InputError
 MAX_BYTES = 100 << 20
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 20
+_MAX_LABEL = 60
+
+
+class NoColumnError(InputError):
+    """The file names none of the wanted columns. Some formats have no header."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,11 @@ class Row:
             if isinstance(value, str | int | float) and str(value).strip():
                 return str(value).strip()
         return ""
+
+    def label(self, *columns: str) -> str:
+        """In one spelling, so that a category is not split by how it was typed."""
+        text = unicodedata.normalize("NFKC", self.text(*columns))
+        return " ".join(text.casefold().split()).rstrip(".")[:_MAX_LABEL]
 
 
 def read_text(path: Path) -> str:
@@ -58,9 +69,16 @@ def read_rows(path: Path, keys: Collection[str], lines_as: str | None = None) ->
     rows = [row for place, record in records if (row := _row(place, record, lines_as))]
     if not rows:
         raise InputError("the file has no rows.")
-    if not any(key in row.cells for row in rows for key in keys):
-        raise _no_column(keys, f"It has: {', '.join(rows[0].cells)}.")
+    column_of(rows, keys)
     return rows
+
+
+def column_of(rows: Sequence[Row], keys: Collection[str]) -> str:
+    """The first of these columns that the table has."""
+    for key in keys:
+        if any(key in row.cells for row in rows):
+            return key
+    raise _no_column(keys, f"It has: {', '.join(rows[0].cells)} ({rows[0].place}).")
 
 
 def _row(place: str, record: object, lines_as: str | None) -> Row | None:
@@ -170,4 +188,4 @@ def _parquet(content: bytes) -> Iterator[tuple[str, object]]:
 
 
 def _no_column(keys: Collection[str], advice: str) -> InputError:
-    return InputError(f"the file needs a column named {' or '.join(keys)}. {advice}")
+    return NoColumnError(f"the file needs a column named {' or '.join(keys)}. {advice}")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bench.measure.machine import Neighbours
 from bench.spec.events import Caution, Event, Fact, Progress
@@ -25,7 +25,7 @@ class Context:
         emit: Callable[[Event], None],
         *,
         seed: int = 0,
-        inputs: Mapping[str, list[dict[str, str]]] | None = None,
+        inputs: Mapping[str, list[dict[str, Any]]] | None = None,
         cache_dir: Path = Path(),
         server: Server | None = None,
         baseline: Server | None = None,

@@ -61,6 +61,14 @@ def median(values: Sequence[float]) -> Estimate:
     return percentile(values, 50)
 
 
+def mean(values: Sequence[float]) -> Estimate:
+    """With a t interval."""
+    n, centre = len(values), float(np.mean(values))
+    if n < 2 or (error := float(np.std(values, ddof=1)) / math.sqrt(n)) < 1e-12:
+        return Estimate(centre, None, None, n)
+    return Estimate(centre, centre - t_critical(n - 1) * error, centre + t_critical(n - 1) * error, n)
+
+
 def paired_ratio(numerators: Sequence[float], denominators: Sequence[float], among: int = 1) -> Estimate:
     """The geometric mean of the pairs' ratios, with a t interval on their logarithms.
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from bench.spec.common import KEYWORDS
 from bench.spec.errors import InputError
-from bench.spec.settings import as_text, declared
+from bench.spec.settings import FILES, as_text, declared
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -22,7 +22,7 @@ def anchored(cls: type, values: Mapping[str, Any], folder: Path) -> dict[str, An
     result = dict(values)
     for name, setting in declared(cls).items():
         value = values.get(name)
-        if setting.reach in ("model", "prompts") and isinstance(value, str) and (value := setting.parse(value)):
+        if setting.reach in ("model", *FILES) and isinstance(value, str) and (value := setting.parse(value)):
             path = os.path.normpath(folder / os.path.expanduser(value))  # noqa: PTH111 - Path's raises for "~x"
             on_hub = _HUB_NAME.fullmatch(value) and (value in KEYWORDS or not os.path.isdir(path))  # noqa: PTH112
             result[name] = value if setting.reach == "model" and on_hub else path

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from bench.importers.inputs import read_prompts
+from bench.importers.inputs import READERS
 from bench.service.benchmarks import checked_settings
 from bench.service.config import Config
 from bench.service.reach import require_declared
@@ -86,9 +86,9 @@ def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run,
 def with_inputs(job: Job) -> Job:
     """The job with the content of the files that its settings name, unless it has that already."""
     inputs = job.inputs or {
-        key: read_prompts(Path(job.settings[key]))
+        key: READERS[setting.reach](Path(job.settings[key]))
         for key, setting in declared(load_suite(job.suite, job.settings).settings).items()
-        if setting.reach == "prompts" and job.settings[key]
+        if setting.reach in READERS and job.settings[key]
     }
     return replace(job, inputs=inputs)
 

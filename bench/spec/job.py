@@ -15,7 +15,7 @@ class Job:
     source: str  # "module:attribute" of the declaration, since a run's Python may lack our entry points
     settings: dict[str, Any]
     # The content of the user's files, by the setting that names them. A run opens none of them.
-    inputs: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    inputs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     server: dict[str, Any] | None = None  # the fields of its Server, which the executor adds
     baseline: dict[str, Any] | None = None  # and of a second one to compare it with
     protocol: int = PROTOCOL

@@ -12,10 +12,11 @@ from bench.spec.errors import InputError, unknown
 
 T = TypeVar("T")
 
-# What a value can make a worker touch. model: a hub model or a folder. prompts: a file. declared: anything else that
-# only the config or the local command line may name. trust: a model's own code or a key, which is granted together
-# with the model or the address that it is for.
-Reach = Literal["model", "prompts", "declared", "trust"]
+# What a value can make a worker touch. model: a hub model or a folder. One of FILES: a file of that kind. declared:
+# anything else that only the config or the local command line may name. trust: a model's own code or a key, which is
+# granted together with the model or the address that it is for.
+Reach = Literal["model", "prompts", "problems", "corpus", "queries", "judgments", "declared", "trust"]
+FILES: tuple[Reach, ...] = ("prompts", "problems", "corpus", "queries", "judgments")
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}

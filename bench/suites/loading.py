@@ -1,6 +1,7 @@
 """Sets a run's device up and loads its models, reporting what they turned out to be."""
 
 from bench.engines.device import Placement, place
+from bench.engines.embedder import Embedder
 from bench.engines.model import Model, load_model
 from bench.measure.context import Context
 from bench.spec.common import ModelSettings
@@ -25,5 +26,5 @@ def open_model(settings: ModelSettings, placement: Placement, bench: Context, ro
     return model
 
 
-def report_model(model: Model, bench: Context, role: str = "model") -> None:
+def report_model(model: Model | Embedder, bench: Context, role: str = "model") -> None:
     bench.facts({f"{role}_{name}": value for name, value in model.facts().items()})

@@ -26,12 +26,16 @@ async def transcribe(endpoint: Endpoint, text: str, prompt: Prompt, limit: int, 
     try:
         return (_of_llamacpp if endpoint.found.engine == "llamacpp" else _of_openai)(text, response.fields)
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise RunError(f"{endpoint.connection.server.name} sent a reply that is no completion. Check url.") from None
+        raise no_completion(endpoint) from None
 
 
 async def ask(endpoint: Endpoint, prompt: Prompt, limit: int, fields: dict[str, Any]) -> Response:
     path, body = await endpoint.body(prompt, limit, _NOT_STREAMED | fields)
     return await endpoint.connection.ask(path, body, patient=True)
+
+
+def no_completion(endpoint: Endpoint) -> RunError:
+    return RunError(f"{endpoint.connection.server.name} sent a reply that is no completion. Check url, and its log.")
 
 
 def failure(endpoint: Endpoint, response: Response) -> RunError:

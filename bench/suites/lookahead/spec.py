@@ -1,118 +1,54 @@
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from statistics import fmean
 
-from bench.measure.intervals import CONFIDENCE, paired_gain, proportion, ratio_of_sums, sign_test
-from bench.measure.samples import by_case, values
-from bench.spec.common import RunSettings, output_tokens_setting, seed_setting
-from bench.spec.display import point_label
+from bench.spec.common import RunSettings
 from bench.spec.engines import Ability
-from bench.spec.events import Caution
-from bench.spec.sampling import temperature_setting
+from bench.spec.errors import InputError
 from bench.spec.settings import Role, setting
-from bench.spec.suite import Finding, Metric, Suite
-from bench.suites.lookahead.problems import FAMILIES, MAX_PROBLEMS
-from storage.records import Params, Result, Sample
+from bench.spec.suite import Suite
+from bench.suites.lookahead import summary
+from bench.suites.lookahead.served import spec as served
+from bench.suites.lookahead.settings import GREEDY, MAX_VOTES, Arm, Contest
+from storage.records import Params
 
-MANY_CUT_OFF = 0.25
+_METHODS = ("greedy", "sample", "lookahead", "vote")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RunSettings):
+class Settings(Contest, RunSettings):
+    method: tuple[str, ...] = setting(_METHODS, Role.PARAMETER, "The arms. Greedy always runs.", choices=_METHODS)
     branches: tuple[int, ...] = setting((4,), Role.PARAMETER, "Futures sampled for a token.", minimum=1, maximum=256)
     depth: tuple[int, ...] = setting((4,), Role.PARAMETER, "Tokens in each future.", minimum=1, maximum=64)
-    temperature: float = temperature_setting(0.7, "Futures are sampled and scored at this temperature.")
-    families: tuple[str, ...] = setting(
-        tuple(FAMILIES), Role.IDENTITY, "Kinds of problem, taken in turn.", choices=tuple(FAMILIES)
+    votes: tuple[int, ...] = setting(
+        (0,),
+        Role.PARAMETER,
+        "Sampled answers in a majority vote. 0: for each look-ahead, as many as take its forward passes.",
+        minimum=0,
+        maximum=MAX_VOTES,
     )
-    cases: int = setting(16, Role.IDENTITY, "How many problems.", minimum=1, maximum=MAX_PROBLEMS)
-    output_tokens: int = output_tokens_setting(48, "Most tokens in an answer.")
-    seed: int = seed_setting(Role.IDENTITY, "Picks the problems, and seeds the futures.")
 
-    def points(self) -> list[Params]:
-        return [{"branches": branches, "depth": depth} for branches, depth in product(self.branches, self.depth)]
+    def __post_init__(self) -> None:
+        self.check_problems()
+        if "vote" in self.method and "lookahead" not in self.method and 0 in self.votes:
+            raise InputError("without lookahead, a vote has no cost to match. Give votes, such as 5.")
 
-
-def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
-    yield from _score(samples, "greedy", {})
-    greedy, greedy_seconds, chance = (values(samples, m, "greedy", {}) for m in ("correct", "seconds", "chance"))
-    yield Result("chance_accuracy", fmean(chance), n=len(chance))
-    for point in settings.points():
-        yield from _score(samples, "lookahead", point)
-        pairs = list(zip(values(samples, "correct", "lookahead", point), greedy, strict=True))
-        wins, losses = pairs.count((1, 0)), pairs.count((0, 1))
-        right, right_greedily = (
-            by_case(samples, "correct", "lookahead", point),
-            by_case(samples, "correct", "greedy", {}),
-        )
-        gains = {case: right[case] - right_greedily[case] for case in right}
-        yield paired_gain(wins, losses, len(pairs)).result("accuracy_gain", point, gains)
-        seconds = values(samples, "seconds", "lookahead", point)
-        yield ratio_of_sums(seconds, greedy_seconds).result("cost_ratio", point)
-        if (p := sign_test(wins, losses)) > 1 - CONFIDENCE:
-            yield Caution(
-                f"Too small for a verdict at {point_label(point)}: look-ahead won {wins} and lost {losses} of "
-                f"{len(pairs)} problems against greedy (exact test, p = {p:.2f}). Raise cases."
-            )
-
-
-def _score(samples: Sequence[Sample], arm: str, point: Params) -> Iterator[Finding]:
-    params = {"method": arm, **point}
-    for metric, raw in (("accuracy", "correct"), ("cut_off_rate", "cut_off"), ("unparsed_rate", "unparsed")):
-        yield proportion(values(samples, raw, arm, point)).result(metric, params, by_case(samples, raw, arm, point))
-    if (cut_off := fmean(values(samples, "cut_off", arm, point))) > MANY_CUT_OFF:
-        yield Caution(
-            f"{cut_off:.0%} of the answers at {point_label(params)} were cut off, which may lower their "
-            "accuracy. Raise output_tokens."
-        )
+    def arms(self) -> list[Arm]:
+        grid: list[Params] = [{"branches": b, "depth": d} for b, d in product(self.branches, self.depth)]
+        votes = [Arm("vote", point) for point in grid if 0 in self.votes]
+        votes += [Arm("vote", {"votes": size}) for size in self.votes if size]
+        others = [Arm("sample"), *(Arm("lookahead", point) for point in grid), *votes]
+        return [GREEDY, *(arm for arm in others if arm.method in self.method)]
 
 
 SUITE = Suite(
     name="lookahead",
     question="Does looking ahead give better answers than greedy decoding, and at what price?",
-    version=1,
+    version=2,
     settings=Settings,
     needs=(Ability.LOGITS, Ability.CACHE),
-    metrics=(
-        Metric("accuracy", "Accuracy", "share", "higher", "rate", "Problems answered correctly.", headline=True),
-        Metric(
-            "accuracy_gain",
-            "Gain over greedy",
-            "share",
-            "higher",
-            "rate",
-            "Look-ahead's accuracy minus greedy's, on the same problems.",
-            headline=True,
-        ),
-        Metric(
-            "cost_ratio",
-            "Cost over greedy",
-            "x",
-            "lower",
-            "timing",
-            "Look-ahead's seconds over greedy's, summed over the problems, interleaved.",
-            headline=True,
-        ),
-        Metric(
-            "chance_accuracy",
-            "Accuracy of guessing",
-            "share",
-            None,
-            None,
-            "The expected score of picking any possible answer at random. Exact, so it has no interval.",
-            headline=True,
-        ),
-        Metric("cut_off_rate", "Cut off", "share", "lower", None, "Answers that had not ended at output_tokens."),
-        Metric(
-            "unparsed_rate",
-            "No answer found",
-            "share",
-            "lower",
-            None,
-            "Outputs that give no answer, or two. They count as wrong.",
-        ),
-    ),
+    metrics=(*summary.METRICS, *summary.IN_PROCESS_METRICS),
     run="bench.suites.lookahead.run:run",
-    summarise=summarise,
+    summarise=summary.summarise,
+    breakdowns=("category",),
+    served=served.SUITE,
 )

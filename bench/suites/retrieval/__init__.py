@@ -1,1 +1,1 @@
-"""A generative retriever against its reference lists."""
+"""A retriever, generative or by embeddings, against reference lists or a reference variant."""

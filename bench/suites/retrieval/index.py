@@ -12,20 +12,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-import transformers
 from torch import Tensor
 
 from bench.decoding.beam import search_uncached
-from bench.engines import hub, retriever_folder
+from bench.engines import retriever_folder
+from bench.engines.code_table import write_table
 from bench.engines.device import Placement
+from bench.engines.embedder import load_embedder
 from bench.engines.model import Model, load_model
-from bench.engines.retriever import PaddedBatch, load_retriever, query_prompt
-from bench.engines.retriever_folder import REFERENCE_K, Reference, Sizes
+from bench.engines.retriever import load_retriever, query_prompt
+from bench.engines.retriever_folder import Reference, Sizes
+from bench.engines.tree import open_tree, outputs_of
 from bench.measure.context import Context
 from bench.spec.common import ModelSettings, cases_setting, model_setting, seed_setting
 from bench.spec.errors import InputError
 from bench.spec.settings import Role
 from bench.suites.retrieval.fitting import assign_codes, fit_head
+from bench.suites.retrieval.settings import LISTS_K
 
 BATCH = 32
 MAX_DOCUMENTS = 50_000
@@ -74,7 +77,7 @@ def _fit(
     first, second, codes = assign_codes(embeddings, settings.seed)
     bench.progress(f"Building a retriever: loading {settings.model}")
     model = load_model(settings, placement)
-    sizes = Sizes(text_tokens=model.rows, codes=codes, pad_token=model.ordinary_tokens[0])
+    sizes = Sizes(text_tokens=model.rows, codes=codes)
     prompts = [query_prompt(model, document.text, sizes.max_query_tokens) for document in documents]
     _add_code_tokens(model, sizes, prompts, first)
     states = _hidden_states(model, sizes, prompts, first, bench)
@@ -82,25 +85,13 @@ def _fit(
     model.module.get_output_embeddings().weight[sizes.text_tokens :] = torch.cat(rows).to(model.device)
     model.module.save_pretrained(folder)
     model.tokenizer.save_pretrained(folder)
-    retriever_folder.write_table(folder, first.tolist(), second.tolist(), [document.url for document in documents])
+    write_table(folder, first.tolist(), second.tolist(), [document.url for document in documents])
     retriever_folder.write_sizes(folder, sizes, {"built_from": settings.model, "embedder": settings.embedder})
 
 
 def _embed(texts: Sequence[str], name: str, placement: Placement) -> Tensor:
-    """Unit vectors [texts, width]: the mean of each text's token states."""
-    transformers.logging.disable_progress_bar()
-    hub.locate(name)
-    with hub.explained(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        encoder = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
-    encoder = encoder.to(placement.device).eval()
-    sums = []
-    for start in range(0, len(texts), BATCH):
-        batch = list(texts[start : start + BATCH])
-        inputs = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
-        inputs = inputs.to(placement.device)
-        sums.append((encoder(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1).cpu())
-    return torch.nn.functional.normalize(torch.cat(sums), dim=1)
+    embedder = load_embedder(ModelSettings(model=name), placement)
+    return torch.cat([embedder.embed(texts[start : start + BATCH]).cpu() for start in range(0, len(texts), BATCH)])
 
 
 def _add_code_tokens(model: Model, sizes: Sizes, prompts: Sequence[list[int]], first: Tensor) -> None:
@@ -124,14 +115,13 @@ def _add_code_tokens(model: Model, sizes: Sizes, prompts: Sequence[list[int]], f
 
 def _hidden_states(model: Model, sizes: Sizes, prompts: Sequence[list[int]], first: Tensor, bench: Context) -> Tensor:
     """The state after each prompt, and after its first code: [2, prompts, hidden]."""
-    by_length = torch.tensor([len(prompt) for prompt in prompts]).argsort(stable=True)  # wastes little padding
     states = []
-    for rows in bench.cases(by_length.split(BATCH), "Building a retriever: reading batch"):
-        batch = PaddedBatch(model, [prompts[row] for row in rows.tolist()], sizes.pad_token)
-        after_prompt = batch.hidden
-        batch.branch((sizes.text_tokens + first[rows, None]).to(model.device))
-        states.append(torch.stack([after_prompt, batch.hidden]).cpu())
-    return torch.cat(states, dim=1)[:, by_length.argsort()]
+    for start in bench.cases(range(0, len(prompts), BATCH), "Building a retriever: reading batch"):
+        tree = open_tree(model.module.base_model)
+        roots = tree.start(prompts[start : start + BATCH])
+        tree.read(coded := [root.child(sizes.text_tokens + int(first[row])) for row, root in enumerate(roots, start)])
+        states.append(torch.stack([outputs_of(roots), outputs_of(coded)]).cpu())
+    return torch.cat(states, dim=1)
 
 
 def _write_references(
@@ -143,8 +133,8 @@ def _write_references(
     chosen = random.Random(settings.seed).sample(documents, min(settings.cases, len(documents)))
     references, found = [], 0
     for document in bench.cases(chosen, "Building a retriever: reference list"):
-        hits = search_uncached(retriever, retriever.prompt(document.text), REFERENCE_K)
+        hits = search_uncached(retriever, retriever.prompt(document.text), LISTS_K)
         references.append(Reference(document.text, [retriever.table.url(hit.row) for hit in hits]))
         found += document.url in references[-1].urls
-    retriever_folder.write_references(folder, retriever.table, references)
+    retriever_folder.write_references(folder, len(retriever.table), references)
     return found, len(chosen)

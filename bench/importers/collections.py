@@ -1,0 +1,116 @@
+"""A test collection: documents, queries and relevance judgments, in BEIR's or TREC's files or any table."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bench.importers.tables import NoColumnError, Row, column_of, read_rows, read_text
+from bench.spec.errors import InputError, at
+
+_QUERY_ID = ("query_id", "qid", "topic")
+_DOCUMENT_ID = ("corpus_id", "doc_id", "docid", "document_id", "url")
+_DOCUMENT_TEXT = ("text", "description", "contents")
+_QUERY_TEXT = ("query", "text", "question", "title")
+_GRADE = ("score", "relevance", "rel", "grade")
+_TOPIC = re.compile(r"<num>\s*(?:Number:)?\s*([^<\s]+).*?<title>\s*(?:Topic:)?([^<]*)", re.DOTALL | re.IGNORECASE)
+
+
+def read_corpus(path: Path) -> list[dict[str, Any]]:
+    """A title goes in front of the text. The rows of one URL are joined, but an id may occur only once."""
+    with at(str(path)):
+        names = ("url", "id", "_id", *_DOCUMENT_ID[:-1])
+        rows = _rows_or_pairs(path, names)
+        key = column_of(rows, names)
+        texts: dict[str, list[str]] = {}
+        for row in rows:
+            name, text = row.text(key), f"{row.text('title')} {row.text(*_DOCUMENT_TEXT)}".strip()
+            if not name or not text:
+                missing = "title, text or description" if name else key
+                raise InputError(f"{row.place} has no {missing}. Fill it in, or remove the row.")
+            texts.setdefault(name, []).append(text)
+        if key != "url":
+            _require_unique(rows, [row.text(key) for row in rows])
+        return [{"id": name, "text": " ".join(dict.fromkeys(parts))} for name, parts in texts.items()]
+
+
+def read_queries(path: Path) -> list[dict[str, Any]]:
+    """Without ids, they are numbered from 1."""
+    with at(str(path)):
+        rows, names = _topics(path) or _rows_or_pairs(path, _QUERY_TEXT, lines_as="query"), ("id", "_id", *_QUERY_ID)
+        has_ids = any(name in row.cells for row in rows for name in names)
+        ids = [row.text(*names) if has_ids else str(number) for number, row in enumerate(rows, 1)]
+        for row, name in zip(rows, ids, strict=True):
+            if not name or not row.text(*_QUERY_TEXT):
+                raise InputError(
+                    f"{row.place} has {'an empty query' if name else 'no id'}. Fill it in, or remove the row."
+                )
+        _require_unique(rows, ids)
+        return [{"id": name, "text": row.text(*_QUERY_TEXT)} for row, name in zip(rows, ids, strict=True)]
+
+
+def read_judgments(path: Path) -> list[dict[str, Any]]:
+    with at(str(path)):
+        try:
+            rows = read_rows(path, _QUERY_ID)
+        except NoColumnError:
+            if not (rows := _qrels(path)):
+                raise
+        columns = [column_of(rows, names) for names in (_QUERY_ID, _DOCUMENT_ID, _GRADE)]
+        seen: dict[tuple[str, str], tuple[int, Row]] = {}
+        for row in rows:
+            query, document, grade = map(row.text, columns)
+            if not query or not document or not (whole := re.fullmatch(r"(-?\d{1,6})(?:[.,]0*)?", grade)):
+                raise InputError(f"{row.place} needs a query's id, a document's id and a whole number for a grade.")
+            earlier, first = seen.setdefault((query, document), (int(whole[1]), row))
+            if earlier != int(whole[1]):
+                raise InputError(f"{row.place} grades the pair of {first.place} again, differently. Remove one.")
+        return [
+            {"query": query, "document": document, "grade": grade} for (query, document), (grade, _) in seen.items()
+        ]
+
+
+def _lines(path: Path) -> list[tuple[str, str]]:
+    """Those that are not blank, with their places. None of a binary file."""
+    try:
+        text = read_text(path)
+    except InputError:
+        return []
+    return [(f"line {number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def _rows_or_pairs(path: Path, keys: Sequence[str], lines_as: str | None = None) -> list[Row]:
+    """TREC's and MS MARCO's files have no header: an id, a tab and the text."""
+    lines = _lines(path)
+    is_pairs = bool(lines) and re.match(r"[^\s{\[,;]+\t[^\t]*$", lines[0][1]) is not None
+    try:
+        return read_rows(path, keys, None if is_pairs else lines_as)
+    except NoColumnError:
+        if not is_pairs or not re.search(r"\d", lines[0][1].partition("\t")[0]):  # then it is some other header
+            raise
+    return [Row(place, dict(zip(("id", "text"), line.split("\t", 1), strict=False))) for place, line in lines]
+
+
+def _topics(path: Path) -> list[Row]:
+    """TREC's tagged topics, each with its title for a query."""
+    text = "\n".join(line for _, line in _lines(path))
+    found = _TOPIC.findall(text) if text.lstrip().startswith("<") else []
+    return [Row(f"topic {name}", {"id": name, "query": " ".join(title.split())}) for name, title in found]
+
+
+def _qrels(path: Path) -> list[Row]:
+    """TREC's lines: a query, an unused field, a document and a grade. Empty if the file starts otherwise."""
+    lines = [(place, line.split()) for place, line in _lines(path)]
+    if not lines or len(lines[0][1]) not in (3, 4) or not lines[0][1][-1].lstrip("-").isdecimal():
+        return []
+    for place, cells in lines:
+        if len(cells) != len(lines[0][1]):
+            raise InputError(f"{place} has {len(cells)} fields, and {lines[0][0]} has {len(lines[0][1])}. Mend it.")
+    return [Row(place, {"query_id": cells[0], "doc_id": cells[-2], "score": cells[-1]}) for place, cells in lines]
+
+
+def _require_unique(rows: Sequence[Row], ids: Sequence[str]) -> None:
+    first: dict[str, Row] = {}
+    for row, name in zip(rows, ids, strict=True):
+        if (earlier := first.setdefault(name, row)) is not row:
+            raise InputError(f"{row.place} repeats the id {name!r} of {earlier.place}. Give each its own id.")

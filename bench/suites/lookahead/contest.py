@@ -1,0 +1,137 @@
+"""Puts the same problems to every arm and marks the answers, whatever engine writes them."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from bench.measure.context import Context
+from bench.spec.events import Resolved
+from bench.spec.series import digest
+from bench.suites.lookahead import families
+from bench.suites.lookahead.extraction import extract
+from bench.suites.lookahead.problems import Problem
+from bench.suites.lookahead.settings import INSTRUCTIONS, MAX_VOTES, Arm, Contest
+from storage.records import Detail, Params, Sample
+
+GUESS = "guess"  # the arm of the scores that need no model
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    is_cut_off: bool
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One arm on one problem."""
+
+    outputs: list[Output]  # one for each seed
+    costs: dict[str, float]  # of them all, by the name of the sample
+
+
+# From an arm, the seeds of each case that it is to answer, and the most tokens in an answer.
+Answerer = Callable[[Arm, Mapping[str, Sequence[int]], int], list[Attempt]]
+
+
+def pose(settings: Contest, bench: Context) -> dict[str, Problem]:
+    """By case. A file's are drawn by the seed, since files are often sorted."""
+    bench.emit(Resolved(settings={"style": settings.chosen_style, "output_tokens": settings.limit}))
+    if not settings.problems:
+        return families.generate(settings.families, settings.difficulty, settings.cases, settings.seed)
+    rows = list(enumerate(bench.inputs["problems"], 1))
+    random.Random(settings.seed).shuffle(rows)
+    if settings.cases > len(rows):
+        bench.warn(f"cases is {settings.cases}, but there are only {len(rows)} problems. All of them were used.")
+        bench.emit(Resolved(settings={"cases": len(rows)}))
+    return {f"problem-{number}": Problem(**row) for number, row in rows[: settings.cases]}
+
+
+def prompt_text(settings: Contest, problem: Problem, *, is_chat: bool) -> str:
+    gap = "\n" if "\n" in problem.question else " "
+    text = f"{problem.question}{gap}{INSTRUCTIONS[settings.chosen_style]}".strip()
+    return text if is_chat else f"Question: {text}\nAnswer:"
+
+
+def contest(
+    settings: Contest, bench: Context, problems: Mapping[str, Problem], prompts: Mapping[str, str], answer: Answerer
+) -> Iterator[Sample | Detail]:
+    cases, arms, budget = list(problems), settings.arms(), _Budget()
+    batches = [cases[start : start + settings.concurrency] for start in range(0, len(cases), settings.concurrency)]
+
+    def work(arm: Arm, batch: Sequence[str], limit: int) -> Callable[[], list[Attempt]]:
+        """A seed for each answer, so that none depends on what else is run."""
+        answers = range(budget.votes(arm))
+        seeds = {case: [int(digest([settings.seed, case, n])[:7], 16) for n in answers] for case in batch}
+        return partial(answer, arm, seeds, limit)
+
+    def warm_up(batch: Sequence[str], limit: int) -> dict[int, Callable[[], object]]:
+        return {index: work(arm, batch if bench.on_accelerator else batch[:2], limit) for index, arm in enumerate(arms)}
+
+    yield from _guesses(problems)
+    bench.warm_up(batches, warm_up, settings.limit)
+    for number, batch in enumerate(bench.cases(batches, f"{len(cases)} problems, batch"), 1):
+        for arm in sorted(bench.shuffled(arms), key=_Budget.is_matched):  # such a vote needs the others' cost
+            attempts, seconds = bench.timed(work(arm, batch, settings.limit))
+            budget.add(arm, attempts)
+            yield Sample(f"batch-{number}", arm.method, "seconds", seconds, arm.point)
+            for case, attempt in zip(batch, attempts, strict=True):
+                yield from _marked(case, problems[case], prompts[case], arm, attempt)
+
+
+class _Budget:
+    """How many sampled answers take as many forward passes as a look-ahead has taken so far."""
+
+    def __init__(self) -> None:
+        self._passes, self._answers = Counter[str](), Counter[str]()
+
+    @staticmethod
+    def is_matched(arm: Arm) -> bool:
+        return arm.method == "vote" and "votes" not in arm.point
+
+    def add(self, arm: Arm, attempts: Sequence[Attempt]) -> None:
+        self._passes[arm.label] += sum(int(each.costs.get("passes", 0)) for each in attempts)
+        self._answers[arm.label] += sum(len(each.outputs) for each in attempts)
+
+    def votes(self, arm: Arm) -> int:
+        if not self.is_matched(arm):
+            return int(arm.point.get("votes", 1))
+        price = self._per_answer(arm) or self._per_answer(Arm("sample")) or self._per_answer(Arm("greedy")) or 1
+        return max(1, min(MAX_VOTES, round(self._per_answer(Arm("lookahead", arm.point)) / price)))
+
+    def _per_answer(self, arm: Arm) -> float:
+        return self._passes[arm.label] / max(1, self._answers[arm.label])
+
+
+def _guesses(problems: Mapping[str, Problem]) -> Iterator[Sample]:
+    categories = {problem.category for problem in problems.values()}
+    answers = {name: Counter(p.answer for p in problems.values() if p.category == name) for name in categories}
+    best = Counter(problem.answer for problem in problems.values()).most_common(1)[0][0]
+    for case, problem in problems.items():
+        scores = {
+            "chance": problem.chance,
+            "constant": problem.answer == best,
+            "category_constant": problem.answer == answers[problem.category].most_common(1)[0][0],
+        }
+        yield from (Sample(case, GUESS, name, float(score), _category(problem)) for name, score in scores.items())
+
+
+def _marked(case: str, problem: Problem, prompt: str, arm: Arm, attempt: Attempt) -> Iterator[Sample | Detail]:
+    """Of several outputs the commonest answer counts, and of equally common ones the first."""
+    found = [extract(problem, each.text, is_cut_off=each.is_cut_off) for each in attempt.outputs]
+    given = next(iter(Counter(each for each in found if each is not None).most_common(1)), (None,))[0]
+    output, params = attempt.outputs[found.index(given)], arm.point | _category(problem)
+    marks = {"correct": given == problem.answer, "unparsed": given is None, "cut_off": output.is_cut_off}
+    for name, value in (marks | attempt.costs | {"answers": len(found)}).items():
+        yield Sample(case, arm.method, name, float(value), params)
+    record: dict[str, object] = {"prompt": prompt, "output": output.text, "extracted": given}
+    record |= {"expected": problem.answer, "correct": marks["correct"], "cut_off": output.is_cut_off}
+    if arm.method == "vote":
+        record |= {"outputs": [each.text for each in attempt.outputs], "votes": found}
+    yield Detail(case, arm.method, "answer", record, params)
+
+
+def _category(problem: Problem) -> Params:
+    return {"category": problem.category} if problem.category else {}

@@ -1,0 +1,1 @@
+"""The arms that need no logits, on a server."""

@@ -1,0 +1,248 @@
+"""Each arm's score and cost, and what they say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bench.measure.intervals import Estimate, paired_gain, proportion, ratio_of_sums, sign_test
+from bench.measure.samples import Cases, cases, parts, values
+from bench.measure.verdicts import cases_needed, holm
+from bench.spec.display import change_words, number
+from bench.spec.events import Caution, conclusion
+from bench.spec.suite import Finding, Metric
+from bench.suites.lookahead.contest import GUESS
+from bench.suites.lookahead.families import HARDEST
+from bench.suites.lookahead.settings import GREEDY, Arm, Contest
+from storage.records import Params, Result, Sample
+
+MANY = 0.25  # of the answers, cut off or unparsed
+NEAR = 0.1  # of the way from the floor to a perfect score
+SMALL_GAIN = 0.05  # what to plan for, where none was seen
+
+METRICS = (
+    Metric("accuracy", "Accuracy", "share", "higher", "rate", "Problems answered correctly.", headline=True),
+    Metric(
+        "accuracy_gain",
+        "Gain over greedy",
+        "share",
+        "higher",
+        "rate",
+        "The arm's accuracy minus greedy's, on the same problems.",
+        headline=True,
+    ),
+    Metric(
+        "cost_ratio",
+        "Time over greedy's",
+        "x",
+        "lower",
+        "timing",
+        "The arm's seconds over greedy's, prompts included, interleaved. The interval is over the batches.",
+        headline=True,
+    ),
+    Metric(
+        "constant_accuracy",
+        "Best constant answer",
+        "share",
+        None,
+        None,
+        "The score of always giving the commonest right answer. Exact, so it has no interval.",
+        headline=True,
+    ),
+    Metric(
+        "chance_accuracy",
+        "Guessing",
+        "share",
+        None,
+        None,
+        "The expected score of picking among a problem's names or options at random; 0 where it has none.",
+        headline=True,
+    ),
+    Metric("gain_p_value", "Exact test of the gain", "p", None, None, "McNemar's, two-sided, of this arm alone."),
+    Metric("cut_off_rate", "Cut off", "share", "lower", None, "Answers that had not ended at output_tokens."),
+    Metric(
+        "unparsed_rate", "No answer found", "share", "lower", None, "Outputs with no answer, or two. They are wrong."
+    ),
+    Metric("seconds_per_problem", "Time a problem", "s", "lower", None, "A batch's seconds over its problems."),
+    Metric("tokens_per_problem", "Output a problem", "tokens", None, None, "Of all its answers, in a vote."),
+    Metric("votes_per_problem", "Votes a problem", "answers", None, None, "The mean size of a vote."),
+)
+IN_PROCESS_METRICS = (
+    Metric(
+        "forward_passes",
+        "Forward passes a problem",
+        "passes",
+        "lower",
+        None,
+        "One for the prompt, and one for each further token that the model reads. A shared prefix counts once.",
+    ),
+    Metric("passes_ratio", "Passes over greedy's", "x", "lower", None, "The arm's forward passes over greedy's."),
+    Metric(
+        "model_calls",
+        "Model calls a problem",
+        "calls",
+        "lower",
+        None,
+        "The calls, one after another, that those passes were made in: what latency follows on a GPU.",
+    ),
+    Metric(
+        "gain_over_vote",
+        "Gain over a vote",
+        "share",
+        "higher",
+        None,
+        "Look-ahead's accuracy minus that of the majority vote at about its cost.",
+    ),
+)
+_MEANS = {"tokens": "tokens_per_problem", "passes": "forward_passes", "calls": "model_calls"}
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Two arms on the same problems."""
+
+    gains: dict[str, float]  # by case: 1, 0 or -1
+
+    @classmethod
+    def of(cls, ours: Cases, theirs: Cases) -> "Duel":
+        return cls({case: marks["correct"] - theirs[case]["correct"] for case, marks in ours.items()})
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        """Wins, losses and problems."""
+        gains = list(self.gains.values())
+        return gains.count(1), gains.count(-1), len(gains)
+
+    @property
+    def gain(self) -> Estimate:
+        return paired_gain(*self.counts)
+
+    @property
+    def p(self) -> float:
+        return sign_test(*self.counts[:2])
+
+    def words(self, is_sure: bool) -> str:
+        wins, losses, n = self.counts
+        size = change_words(0, (wins - losses) / n, self.gain.low, self.gain.high, "share")
+        verdict = ("better" if wins > losses else "worse") if is_sure else "inconclusive"
+        return f"{verdict}, {size}; it won {wins} and lost {losses} of {n} problems (p = {self.p:.2g})"
+
+
+def summarise(settings: Contest, samples: Sequence[Sample]) -> Iterator[Finding]:
+    marks = [sample for sample in samples if sample.metric != "seconds"]
+    arms = settings.arms()
+
+    def marked(arm: Arm, part: Params | None = None) -> Cases:
+        return cases(marks, arm.method, arm.point | (part or {}))
+
+    for part in ({}, *parts(marks, {}, "category")):
+        guesses = cases(marks, GUESS, part)
+        constant = "category_constant" if part else "constant"
+        for metric, name in (("constant_accuracy", constant), ("chance_accuracy", "chance")):
+            yield Result(metric, guesses.total(name) / len(guesses), n=len(guesses), params=part)
+        for arm in arms:
+            own = marked(arm, part)
+            yield proportion(own.column("correct")).result("accuracy", arm.params | part, own.ratios("correct"))
+            if arm != GREEDY:
+                duel = Duel.of(own, marked(GREEDY, part))
+                yield duel.gain.result("accuracy_gain", arm.params | part, duel.gains)
+    for arm in arms:
+        yield from _outputs(arm, marked(arm))
+        yield from _costs(settings, arm, marked(arm), marked(GREEDY), samples)
+    for method in dict.fromkeys(arm.method for arm in arms[1:]):
+        rivals = [arm for arm in arms if arm.method == method]
+        duels = [Duel.of(marked(arm), marked(GREEDY)) for arm in rivals]
+        for arm, duel, is_sure in zip(rivals, duels, holm([each.p for each in duels]), strict=True):
+            yield from _against_greedy(arm, duel, is_sure, len(rivals), _time_over_greedy(arm, samples))
+    matched = [arm for arm in arms if arm.method == "lookahead" and Arm("vote", arm.point) in arms]
+    duels = [Duel.of(marked(arm), marked(Arm("vote", arm.point))) for arm in matched]
+    for arm, duel, is_sure in zip(matched, duels, holm([each.p for each in duels]), strict=True):
+        yield from _against_vote(arm, duel, is_sure, marked(arm), marked(Arm("vote", arm.point)))
+    yield from _cautions(settings, {arm.label: marked(arm) for arm in arms}, cases(marks, GUESS, {}))
+
+
+def _outputs(arm: Arm, own: Cases) -> Iterator[Result]:
+    for metric, name in (("cut_off_rate", "cut_off"), ("unparsed_rate", "unparsed")):
+        yield proportion(own.column(name)).result(metric, arm.params)
+    if arm.method == "vote":
+        yield Result("votes_per_problem", own.total("answers") / len(own), n=len(own), params=arm.params)
+
+
+def _costs(settings: Contest, arm: Arm, own: Cases, greedy: Cases, samples: Sequence[Sample]) -> Iterator[Result]:
+    sizes = [min(settings.concurrency, len(own) - start) for start in range(0, len(own), settings.concurrency)]
+    seconds = values(samples, "seconds", arm.method, arm.point)
+    yield ratio_of_sums(seconds, sizes).result("seconds_per_problem", arm.params)
+    for name, metric in _MEANS.items():
+        if all(name in marks for marks in own.values()):
+            yield ratio_of_sums(own.column(name), [1] * len(own)).result(metric, arm.params)
+    if arm != GREEDY:
+        yield _time_over_greedy(arm, samples).result("cost_ratio", arm.params)
+        if greedy.total("passes"):
+            yield ratio_of_sums(own.column("passes"), greedy.column("passes")).result("passes_ratio", arm.params)
+
+
+def _time_over_greedy(arm: Arm, samples: Sequence[Sample]) -> Estimate:
+    return ratio_of_sums(*(values(samples, "seconds", each.method, each.point) for each in (arm, GREEDY)))
+
+
+def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Estimate) -> Iterator[Finding]:
+    wins, losses, n = duel.counts
+    yield Result("gain_p_value", duel.p, n=n, params=arm.params)
+    text = f"{arm.label.capitalize()} against greedy: {duel.words(is_sure)}, in {number(time.value)} times the time."
+    more = None
+    if not is_sure:
+        gain = abs(wins - losses) / n or SMALL_GAIN
+        more = max(1, cases_needed(gain, max(gain, (wins + losses) / n), rivals) - n)
+        which = "that difference" if wins != losses else f"a difference of {100 * gain:g} points"
+        among = f", as one of {rivals} settings," if rivals > 1 else ""
+        text += f" A verdict on {which}{among} would need about {float(f'{more:.2g}'):,.0f} more problems."
+    yield conclusion(text, **arm.params, wins=wins, losses=losses, is_sure=is_sure, more_problems=more)
+
+
+def _against_vote(arm: Arm, duel: Duel, is_sure: bool, own: Cases, vote: Cases) -> Iterator[Finding]:
+    yield duel.gain.result("gain_over_vote", arm.params)
+    size, price = vote.total("answers") / len(vote), vote.total("passes") / own.total("passes")
+    rival = f"a vote of {size:.3g} answers, which took {price:.2f} times its passes"
+    yield conclusion(f"{arm.label.capitalize()} against {rival}: {duel.words(is_sure)}.")
+
+
+def _cautions(settings: Contest, arms: dict[str, Cases], guesses: Cases) -> Iterator[Caution]:
+    def worst(name: str) -> tuple[float, str]:
+        return max((own.total(name) / len(own), label) for label, own in arms.items())
+
+    if (cut_off := worst("cut_off"))[0] > MANY:
+        yield Caution(
+            f"Up to {cut_off[0]:.0%} of the answers ({cut_off[1]}) were cut off, which may lower their accuracy. "
+            f"Raise output_tokens from {settings.limit}."
+        )
+    if (unparsed := worst("unparsed"))[0] > MANY:
+        yield Caution(
+            f"No answer was found in up to {unparsed[0]:.0%} of the outputs ({unparsed[1]}), which count as wrong. "
+            "Read some in the run's details, and try another style."
+        )
+    floor = max(guesses.total("constant"), guesses.total("chance")) / len(guesses)
+    scores = [own.total("correct") / len(own) for own in arms.values()]
+    if max(scores) <= floor + NEAR * (1 - floor):
+        yield Caution(
+            f"Near the floor: the best arm scores {max(scores):.0%}, and answering without reading {floor:.0%}, so "
+            f"these problems say little about the arms. {_easier(settings)}"
+        )
+    elif min(scores) >= 1 - NEAR:
+        yield Caution(
+            f"Near the ceiling: every arm scores {min(scores):.0%} or more, so there is little to gain. "
+            f"{_harder(settings)}"
+        )
+
+
+def _easier(settings: Contest) -> str:
+    if settings.problems:
+        return "Try an easier file, or the built-in problems at difficulty=2."
+    if settings.difficulty == 1:
+        return "difficulty=1 is the easiest: try a larger model, or only the families that this one can do."
+    return f"Try difficulty={settings.difficulty // 2}."
+
+
+def _harder(settings: Contest) -> str:
+    if settings.problems:
+        return "Try a harder file, or the built-in problems at difficulty=7."
+    if settings.difficulty == HARDEST:
+        return f"difficulty={HARDEST} is the hardest: try style=brief, which allows no working, or a harder file."
+    return f"Try difficulty={min(HARDEST, settings.difficulty + 2)}."
