@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.importers.collections import read_corpus, read_judgments, read_queries
+from bench.importers.collections import read_corpus, read_judgments, read_pages, read_queries
 from bench.importers.inputs import read_prompts
 from bench.importers.problems import read_problems
 from bench.spec.errors import InputError
@@ -90,8 +90,12 @@ def test_a_bad_file_is_named_with_its_line(save, name, content, message):
 def test_a_corpus_joins_titles_and_the_rows_of_one_url(save):
     path = save("c.csv", "URL,Title,Text\na,One,first\nb,,second\na,,more\n")
     assert read_corpus(path) == [{"id": "a", "text": "One first more"}, {"id": "b", "text": "second"}]
-    with pytest.raises(InputError, match="line 2 has no title"):
-        read_corpus(save("c.csv", "url,text\na,\n"))
+    assert read_corpus(save("c.csv", "_id,url,body\n1,a,x\n2,a,")) == [
+        {"id": "1", "text": "x"},
+        {"id": "2", "text": ""},
+    ]
+    with pytest.raises(InputError, match="'a' has no title"):
+        read_pages(save("c.csv", "url,text\na,\n"))
 
 
 def lines(*rows):
@@ -123,6 +127,11 @@ OPTIONS = "Which?\nOptions:\n(A) red\n(B) blue"
             [("Q", "true", "word"), ("R", "no", "word"), ("S", "new york", "text")],
         ),
         ("p.jsonl", lines({"question": "Q", "answer": False}), [("Q", "false", "word")]),
+        (
+            "p.csv",
+            "question,answer\nQ,\\boxed{\\frac{1}{2}}\nR,18 apples\nS,3\nS,3.0",
+            [("Q", "0.5", "number"), ("R", "18", "number"), ("S", "3", "number")],
+        ),
         ("p.csv", "question,A,B,answer\nWhich?,red,blue,blue", [(OPTIONS, "B", "letter")]),
         ("p.jsonl", lines({"question": "Which?", "choices": ["red", "blue"], "answer": 0}), [(OPTIONS, "A", "letter")]),
         (
@@ -183,6 +192,10 @@ def test_a_collection_reads_the_same_in_each_of_its_formats(save):
         (read_problems, "question,answer\nQ,4\nQ,5", "line 3 repeats the question of line 2 with another answer"),
         (read_problems, "question,answer\nQ,(B)", r"line 2: its answer is \(B\), but it has no options"),
         (read_problems, "question,a,b,answer\nQ,x,y,1", "line 2: its answer '1' is none of its options.*counts from 0"),
+        (read_problems, 'question,answer\nQ,"1,2"\nR,"1,200"', "line 2 has 1,2, and line 3 has 1,200"),
+        (read_problems, "question,a,b,answer\nQ,1,0,0", "line 2: its answer 0 may be an option's text, or its index"),
+        (read_problems, "question,x,y,answer\nQ,red,blue,B", "every answer is a letter, but there are no options"),
+        (read_corpus, "id,title,story\n1,T," + "long " * 50, "needs a column named text.*It has: id, title, story"),
         (read_queries, "id,query\n1,a\n2, ", "line 3 has an empty query"),
         (read_queries, "1\ta\n2\t", "line 2 has an empty query"),
         (read_queries, "id,query\n1,a\n1,b", "line 3 repeats the id '1' of line 2"),

@@ -19,6 +19,8 @@ from storage.records import Detail, Result, Sample
 from tests.helpers import conclusions, details, events_of, only, result, warnings
 from tests.mock_server import mock_server
 
+ASKS_ON = "\nQuestion: And 4 + 4?\nAnswer: 8. Now"  # as base models do
+
 
 def scripted(is_right, cases=40, passes=lambda arm: 10, **given):
     """The findings of a contest in which the answer to problem n is n, and an arm gives it where `is_right` says."""
@@ -27,10 +29,10 @@ def scripted(is_right, cases=40, passes=lambda arm: 10, **given):
 
     def answer(arm, seeds, _limit):
         time[0] += 1 if arm.method == "greedy" else 3
-        outputs = {case: Output(case if is_right(arm, int(case)) else "-1", False) for case in seeds}
+        outputs = {case: Output(f"{case if is_right(arm, int(case)) else -1}{ASKS_ON}", True) for case in seeds}
         return [Attempt([outputs[c]] * len(own), {"passes": passes(arm) * len(own)}) for c, own in seeds.items()]
 
-    records = list(contest(settings, Context(lambda _: None, clock=lambda: time[0]), problems, problems, answer))
+    records = list(contest(settings, Context(lambda _: None, clock=lambda: time[0]), problems, answer, is_chat=False))
     return [*records, *SUITE.summarise(settings, only(Sample, records))]
 
 

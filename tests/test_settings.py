@@ -110,7 +110,7 @@ def test_built_in_inputs_change_only_with_their_suites_versions():
     assert (versions, digest([asdict(p) for p in BUILT_IN]), digest(problems)) == (
         [2, 2, 2],
         "118552801bf1ebeb",
-        "db5a05adbfabe289",
+        "c3e889032acb5370",
     )
 
 

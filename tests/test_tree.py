@@ -21,6 +21,8 @@ WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_atten
         ("gpt2", {}, {}, MaskedTree),
         ("mistral", {"sliding_window": 5}, {}, MaskedTree),
         ("gemma2", WINDOWS, {}, MaskedTree),
+        ("llama", {"sliding_window": 3}, {}, MaskedTree),  # which it ignores
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, {}, CopyingTree),
         ("bloom", {}, {}, CopyingTree),
     ],
 )

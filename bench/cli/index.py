@@ -5,7 +5,7 @@ from pathlib import Path
 from bench.cli.options import settings_from
 from bench.cli.terminal import narrate
 from bench.engines.device import place
-from bench.importers.collections import read_corpus
+from bench.importers.collections import read_pages
 from bench.measure.context import Context
 from bench.spec.errors import InputError
 from bench.suites.retrieval.index import Document, IndexSettings, build_index
@@ -15,7 +15,7 @@ def main(arguments: Namespace) -> int:
     settings = settings_from(arguments, IndexSettings)
     if settings.dtype not in ("auto", "float32"):
         raise InputError("--set: a retriever and its reference lists are built in float32. Leave dtype out.")
-    documents = [Document(row["id"], row["text"]) for row in read_corpus(Path(arguments.corpus))]
+    documents = [Document(row["id"], row["text"]) for row in read_pages(Path(arguments.corpus))]
     folder = Path(arguments.folder).resolve()
     found, asked = build_index(documents, folder, settings, place(settings), Context(narrate))
     print(f"Built a retriever of {len(documents):,} URLs in {folder}.")

@@ -30,7 +30,7 @@ def write(
     written = [Written([[] for _ in each]) for each in seeds]
     writers = [
         [_Writer(model, root, answer, branching, seed, limit) for answer, seed in zip(each.answers, own, strict=True)]
-        for root, each, own in zip(tree.start(prompts), written, seeds, strict=True)
+        for root, each, own in zip(tree.start(prompts, max(map(len, seeds))), written, seeds, strict=True)
     ]
     while True:
         unread: list[Node] = []

@@ -54,12 +54,18 @@ def takes_any_mask(module: Any) -> bool:
     is_modern = getattr(module, "_supports_attention_backend", False)  # older classes build masks and biases by slot
     has_positions = "position_ids" in _parameters(type(module).forward)
     is_plain = not has_recurrent_state(module) and "chunked_attention" not in _layer_types(module)
+    # These rotations change with the longest text in a call, so one prompt would change another's logits.
+    rotation = str(getattr(module.config.get_text_config(), "rope_parameters", ""))
+    is_plain = is_plain and not any(f"'{kind}'" in rotation for kind in ("longrope", "dynamic"))
     return bool(is_modern and has_positions and is_plain and kernel in ("sdpa", "eager"))
 
 
 def masks(module: Any, mask: Callable[[int | None], Tensor]) -> Tensor | dict[str, Tensor]:
     """The attention_mask argument, from a function that makes the mask for a sliding window, or for none."""
-    window, kinds = getattr(module.config.get_text_config(), "sliding_window", None), _layer_types(module)
+    config, kinds = module.config.get_text_config(), _layer_types(module)
+    # A checkpoint may have the key although its class ignores it.
+    is_declared = hasattr(type(config), "sliding_window") or "sliding_window" in _parameters(type(config).__init__)
+    window = config.sliding_window if is_declared else None
     if len(kinds) > 1:
         return {"full_attention": mask(None), "sliding_attention": mask(window)}
     return mask(None if kinds == {"full_attention"} else window)

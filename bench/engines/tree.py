@@ -61,8 +61,8 @@ class Tree(ABC):
         self._module, self._finish = module, finish
 
     @abstractmethod
-    def start(self, prompts: Sequence[Sequence[int]]) -> list[Node]:
-        """A node for each prompt, read. Call it once."""
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
+        """A node for each prompt, read. Call it once. `answers` is how many long continuations each will have."""
 
     @abstractmethod
     def read(self, nodes: Sequence[Node]) -> None:
@@ -84,7 +84,7 @@ def open_tree(module: Any, finish: Finish = lambda outputs: outputs) -> Tree:
 class CopyingTree(Tree):
     """Every node has a copy of the cache, and a call of its own. It suits any model."""
 
-    def start(self, prompts: Sequence[Sequence[int]]) -> list[Node]:
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
         nodes = [Node(prompt, None) for prompt in prompts]
         self.read(nodes)
         return nodes
@@ -107,13 +107,13 @@ class MaskedTree(Tree):
         super().__init__(module, finish)
         self._cache, self._rows, self._length = compat.rewindable_cache(), 1, 0
 
-    def start(self, prompts: Sequence[Sequence[int]]) -> list[Node]:
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
         common = os.path.commonprefix([list(prompt[:-1]) for prompt in prompts])  # noqa: RUF071 - of lists
         stem = Node(common if len(common) * (len(prompts) - 1) >= MIN_SAVED_TOKENS else (), None, past=np.arange(0))
         if stem.tokens:
             self.read([stem])
         longest = max(map(len, prompts)) - len(stem.tokens)
-        self._rows = math.ceil(len(prompts) / max(1, min(PROMPTS_PER_ROW, TOKENS_PER_ROW // longest)))
+        self._rows = math.ceil(len(prompts) / max(1, min(PROMPTS_PER_ROW // answers, TOKENS_PER_ROW // longest)))
         if stem.tokens:
             self._cache.reorder_cache(torch.zeros(self._rows, dtype=torch.long, device=self._module.device))
         nodes = [Node(prompt[len(stem.tokens) :], stem) for prompt in prompts]

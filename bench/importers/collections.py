@@ -10,28 +10,39 @@ from bench.spec.errors import InputError, at
 
 _QUERY_ID = ("query_id", "qid", "topic")
 _DOCUMENT_ID = ("corpus_id", "doc_id", "docid", "document_id", "url")
-_DOCUMENT_TEXT = ("text", "description", "contents")
+_CORPUS_ID = ("_id", "id", *_DOCUMENT_ID)
+_DOCUMENT_TEXT = ("text", "description", "contents", "content", "body", "abstract", "passage")
 _QUERY_TEXT = ("query", "text", "question", "title")
 _GRADE = ("score", "relevance", "rel", "grade")
 _TOPIC = re.compile(r"<num>\s*(?:Number:)?\s*([^<\s]+).*?<title>\s*(?:Topic:)?([^<]*)", re.DOTALL | re.IGNORECASE)
 
 
-def read_corpus(path: Path) -> list[dict[str, Any]]:
-    """A title goes in front of the text. The rows of one URL are joined, but an id may occur only once."""
+def read_corpus(path: Path, names: Sequence[str] = _CORPUS_ID) -> list[dict[str, Any]]:
+    """A title goes in front of the text, which may be empty. The rows of one URL are joined, but ids are unique."""
     with at(str(path)):
-        names = ("url", "id", "_id", *_DOCUMENT_ID[:-1])
         rows = _rows_or_pairs(path, names)
         key = column_of(rows, names)
+        others = [
+            name for row in rows[:100] for name in row.cells if name not in (key, "title") and row.text(name)[200:]
+        ]
+        if others or not any("title" in row.cells for row in rows):  # then titles alone are not what was meant
+            column_of(rows, _DOCUMENT_TEXT)
         texts: dict[str, list[str]] = {}
         for row in rows:
-            name, text = row.text(key), f"{row.text('title')} {row.text(*_DOCUMENT_TEXT)}".strip()
-            if not name or not text:
-                missing = "title, text or description" if name else key
-                raise InputError(f"{row.place} has no {missing}. Fill it in, or remove the row.")
-            texts.setdefault(name, []).append(text)
+            if not row.text(key):
+                raise InputError(f"{row.place} has no {key}. Fill it in, or remove the row.")
+            texts.setdefault(row.text(key), []).append(f"{row.text('title')} {row.text(*_DOCUMENT_TEXT)}".strip())
         if key != "url":
             _require_unique(rows, [row.text(key) for row in rows])
-        return [{"id": name, "text": " ".join(dict.fromkeys(parts))} for name, parts in texts.items()]
+        return [{"id": name, "text": " ".join(dict.fromkeys(parts)).strip()} for name, parts in texts.items()]
+
+
+def read_pages(path: Path) -> list[dict[str, Any]]:
+    """A corpus to build a generative retriever from, which returns URLs if it has any."""
+    pages = read_corpus(path, ("url", *_CORPUS_ID[:-1]))
+    if empty := [page["id"] for page in pages if not page["text"]]:
+        raise InputError(f"{path}: {empty[0]!r} has no title, text or description. Fill it in, or remove its row.")
+    return pages
 
 
 def read_queries(path: Path) -> list[dict[str, Any]]:

@@ -5,12 +5,13 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from bench.importers.tables import Row, column_of, read_rows
 from bench.spec.errors import InputError, at
-from bench.suites.lookahead.problems import Problem, plain_number, plain_text
+from bench.suites.lookahead.problems import BOXED, Problem, plain_number, plain_text, without_markup
 
 _QUESTION = ("question", "input", "problem", "prompt")
 _ANSWER = ("answer", "target", "final_answer", "answerkey", "answer_key", "expected", "label")
@@ -29,27 +30,48 @@ def read_problems(path: Path) -> list[dict[str, Any]]:
     with at(str(path)):
         rows = read_rows(path, _QUESTION)
         column = column_of(rows, _ANSWER)
-        answers = [_answer(row, column) for row in rows]
-        answers = _with_decimal_points(rows, answers)
-        counts_from_zero = "0" in answers
+        answers = _with_decimal_points(rows, _without_units([_answer(row, column) for row in rows]))
+        options = [_options(row) for row in rows]
+        are_indices = _are_indices([each for each in zip(rows, answers, options, strict=True) if each[2]])
         problems = []
-        for row, answer in zip(rows, answers, strict=True):
+        for row, answer, own in zip(rows, answers, options, strict=True):
             with at(row.place):
-                problem = _problem(row, answer, counts_from_zero)
+                problem = _problem(row, answer, own, are_indices)
             problems.append(replace(problem, category=row.label("category", "subject", "type")))
-        _require_distinct(rows, problems)
-        return [asdict(problem) for problem in _with_closed_set(problems)]
+        if all(each.kind == "text" and len(each.answer) == 1 for each in problems):
+            raise InputError("every answer is a letter, but there are no options. Give them as columns A, B and so on.")
+        return [asdict(problem) for problem in _with_closed_set(_distinct(rows, problems))]
 
 
 def _answer(row: Row, column: str) -> str:
     """After #### or in \\boxed{}, if it comes with its working."""
-    text = row.text(column).rpartition("####")[2].strip()
-    text = next(reversed(re.findall(r"\\boxed\{([^{}]*)\}", text)), text).replace("\u2212", "-")
-    if not text:
+    text = without_markup(row.text(column).rpartition("####")[2])
+    if not (text := next(reversed(BOXED.findall(text)), text).strip()):
         raise InputError(f"{row.place} has no {column}. Fill it in, or remove the row.")
     if len(text) > MAX_ANSWER or "\n" in text:
         raise InputError(f"{row.place} has working in its {column}. Give the answer alone, or put it after ####.")
     return text
+
+
+def _without_units(answers: list[str]) -> list[str]:
+    """Among numbers, "18 apples" is 18. Elsewhere it may be a title, or an option."""
+    if 2 * sum(bool(_POINT.fullmatch(each)) for each in answers) <= len(answers):
+        return answers
+    return [re.sub(r"^([-+$\d.,]*\d) (?!hundred|thousand|[mb]illion)[A-Za-z ]+\.?$", r"\1", each) for each in answers]
+
+
+def _are_indices(rows: Sequence[tuple[Row, str, dict[str, str]]]) -> bool:
+    """Whether the answers count the options from 0. The whole file decides, since options may be numbers too."""
+    if not rows or not all(re.fullmatch("[0-9]{1,2}", key) and int(key) < len(own) for _, key, own in rows):
+        return False
+    if all(key in own for _, key, own in rows):  # they are labels
+        return False
+    if not all(key in own.values() for _, key, own in rows):
+        return any(key == "0" for _, key, _ in rows)
+    if differs := [(row, key) for row, key, own in rows if list(own.values())[int(key)] != key]:
+        row, key = differs[0]
+        raise InputError(f"{row.place}: its answer {key} may be an option's text, or its index. Give letters.")
+    return False
 
 
 def _with_decimal_points(rows: Sequence[Row], answers: list[str]) -> list[str]:
@@ -58,23 +80,25 @@ def _with_decimal_points(rows: Sequence[Row], answers: list[str]) -> list[str]:
     forms = [(bool(_POINT.fullmatch(each)), bool(_COMMA.fullmatch(each))) for each in bare]
     if (False, True) not in forms:
         return [each if is_point else answer for answer, each, (is_point, _) in zip(answers, bare, forms, strict=True)]
-    if (True, False) in forms:
-        comma, point = (f"{rows[i].place} has {answers[i]}" for i in map(forms.index, ((False, True), (True, False))))
-        raise InputError(f"{comma}, and {point}. Write all answers with a decimal point.")
+    # Without a comma or a point it reads the same either way, and 1.200 follows the others. 1,200 could be either.
+    if others := [i for i, form in enumerate(forms) if form == (True, False) or (all(form) and "," in bare[i])]:
+        comma, point = (f"{rows[i].place} has {answers[i]}" for i in (forms.index((False, True)), others[0]))
+        raise InputError(f"{comma}, and {point}. Write all answers with a decimal point, and no other comma.")
     return [
         each.replace(".", "").replace(",", ".") if is_comma else answer
         for answer, each, (_, is_comma) in zip(answers, bare, forms, strict=True)
     ]
 
 
-def _problem(row: Row, answer: str, counts_from_zero: bool) -> Problem:
+def _problem(row: Row, answer: str, options: dict[str, str], are_indices: bool) -> Problem:
     if not (question := row.text(*_QUESTION)):
         raise InputError("it has no question. Fill it in, or remove the row.")
-    if body := row.text("body", "context", "passage"):  # SVAMP's often end in the middle of the question's sentence
+    # SVAMP's bodies often end in the middle of the question's sentence.
+    if (body := row.text("body", "context", "passage", "input")) and body != question:
         question = f"{body} {question}" if body[-1] in string.punctuation else f"{body}, {question}"
-    if options := _options(row):
+    if options:
         listed = "\n".join(f"({letter}) {text}" for letter, text in zip(_LETTERS, options.values(), strict=False))
-        letter = _letter(answer, options, counts_from_zero)
+        letter = _letter(answer, options, are_indices)
         return Problem(f"{question}\nOptions:\n{listed}", letter, "letter", tuple(options.values()))
     inline = dict(_OPTION.findall(question))
     if len(inline) > 1 and "".join(inline) == _LETTERS[: len(inline)]:
@@ -96,10 +120,12 @@ def _options(row: Row) -> dict[str, str]:
     if isinstance(given, dict):
         labels, given = (given.get("label", labels), given["text"]) if "text" in given else (given, [*given.values()])
     if given is None or given == "":
-        given = [text for letter in "abcdefghij" if (text := row.text(letter))] if row.text("a") else []
+        texts = (row.text(letter, f"option_{letter}", f"choice_{letter}") for letter in "abcdefghij")
+        given = list(takewhile(bool, texts))
         given *= len(given) > 1
     if not isinstance(given, list) or len(given) > len(_LETTERS) or not all(map(_is_scalar, given)):
-        raise InputError("its choices are no list of up to 26 texts. In CSV, give them as columns A, B, C and so on.")
+        raise InputError(f"{row.place}: its choices are no list of up to 26 texts. In CSV, use columns A, B and so on.")
+    labels = labels if isinstance(labels, list) and len(labels) == len(given) else _LETTERS
     return {str(label).upper(): str(text).strip() for label, text in zip(labels, given, strict=False)}
 
 
@@ -107,26 +133,28 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, str | int | float)
 
 
-def _letter(answer: str, options: dict[str, str], counts_from_zero: bool) -> str:
+def _letter(answer: str, options: dict[str, str], are_indices: bool) -> str:
     """From a label, an index or an option's text."""
     texts = [plain_text(text) for text in options.values()]
+    if are_indices:
+        return _LETTERS[int(answer)]
     if (label := answer.strip("(). ").upper()) in options:
         return _LETTERS[list(options).index(label)]
-    if counts_from_zero and answer.isdecimal() and int(answer) < len(options):
-        return _LETTERS[int(answer)]
     if plain_text(answer) in texts:
         return _LETTERS[texts.index(plain_text(answer))]
     hint = " An index counts from 0, and some row must show that." if answer.isdecimal() else ""
     raise InputError(f"its answer {answer!r} is none of its options. Give the option's letter or its text.{hint}")
 
 
-def _require_distinct(rows: Sequence[Row], problems: Sequence[Problem]) -> None:
+def _distinct(rows: Sequence[Row], problems: Sequence[Problem]) -> list[Problem]:
+    """A repeated problem is no new evidence."""
     first: dict[str, int] = {}
     for index, problem in enumerate(problems):
         if problems[earlier := first.setdefault(problem.question, index)].answer != problem.answer:
             raise InputError(
                 f"{rows[index].place} repeats the question of {rows[earlier].place} with another answer. Remove one."
             )
+    return [problems[index] for index in first.values()]
 
 
 def _with_closed_set(problems: list[Problem]) -> list[Problem]:

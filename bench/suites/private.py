@@ -7,8 +7,8 @@ from bench.spec.series import digest
 from storage.records import Detail
 
 _MARK = "sha256:"
-HIDDEN = "hidden"  # for a single token, whose hash would be looked up in the vocabulary
-_ONE_TOKEN = ("plain", "speculative", "alone", "under_load")
+HIDDEN = "hidden"  # for a single token or a short answer, whose hash could be looked up
+_ONE_TOKEN = ("plain", "speculative", "alone", "under_load", "expected", "extracted", "votes")
 _KEPT = ("error", "verdict", "finish_reason")  # no words of a prompt or an output
 
 

@@ -56,29 +56,38 @@ def prompt_text(settings: Contest, problem: Problem, *, is_chat: bool) -> str:
 
 
 def contest(
-    settings: Contest, bench: Context, problems: Mapping[str, Problem], prompts: Mapping[str, str], answer: Answerer
+    settings: Contest, bench: Context, problems: Mapping[str, Problem], answer: Answerer, *, is_chat: bool
 ) -> Iterator[Sample | Detail]:
-    cases, arms, budget = list(problems), settings.arms(), _Budget()
+    cases, arms, budget, trial = list(problems), settings.arms(), _Budget(), _Budget()
     batches = [cases[start : start + settings.concurrency] for start in range(0, len(cases), settings.concurrency)]
 
-    def work(arm: Arm, batch: Sequence[str], limit: int) -> Callable[[], list[Attempt]]:
+    def attempt(budget: _Budget, arm: Arm, batch: Sequence[str], limit: int) -> list[Attempt]:
         """A seed for each answer, so that none depends on what else is run."""
         answers = range(budget.votes(arm))
         seeds = {case: [int(digest([settings.seed, case, n])[:7], 16) for n in answers] for case in batch}
-        return partial(answer, arm, seeds, limit)
+        budget.add(arm, attempts := answer(arm, seeds, limit))
+        return attempts
 
-    def warm_up(batch: Sequence[str], limit: int) -> dict[int, Callable[[], object]]:
-        return {index: work(arm, batch if bench.on_accelerator else batch[:2], limit) for index, arm in enumerate(arms)}
+    def warm_up(batch: Sequence[str], limit: int) -> dict[str, Callable[[], object]]:
+        few = batch if bench.on_accelerator else batch[:2]
+        return {arm.label: partial(attempt, trial, arm, few, limit) for arm in arms}
 
     yield from _guesses(problems)
     bench.warm_up(batches, warm_up, settings.limit)
     for number, batch in enumerate(bench.cases(batches, f"{len(cases)} problems, batch"), 1):
         for arm in sorted(bench.shuffled(arms), key=_Budget.is_matched):  # such a vote needs the others' cost
-            attempts, seconds = bench.timed(work(arm, batch, settings.limit))
-            budget.add(arm, attempts)
+            attempts, seconds = bench.timed(partial(attempt, budget, arm, batch, settings.limit))
             yield Sample(f"batch-{number}", arm.method, "seconds", seconds, arm.point)
-            for case, attempt in zip(batch, attempts, strict=True):
-                yield from _marked(case, problems[case], prompts[case], arm, attempt)
+            for case, each in zip(batch, attempts, strict=True):
+                outputs = each.outputs if is_chat else list(map(_before_its_own_question, each.outputs))
+                prompt = prompt_text(settings, problems[case], is_chat=is_chat)
+                yield from _marked(case, problems[case], prompt, arm, Attempt(outputs, each.costs))
+
+
+def _before_its_own_question(output: Output) -> Output:
+    """A base model does not stop when it has answered, but goes on to ask."""
+    answer, asks, _ = output.text.partition("\nQuestion:")
+    return Output(answer, False) if asks else output
 
 
 class _Budget:

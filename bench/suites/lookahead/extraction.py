@@ -7,35 +7,31 @@ opening sentence that answers the question; and, unless the output was cut off, 
 import re
 import string
 from collections.abc import Iterator
+from itertools import chain
 
-from bench.suites.lookahead.problems import Problem, plain_text
+from bench.suites.lookahead.problems import BOXED, Problem, plain_text, without_markup
 from bench.suites.lookahead.statements import HEDGE, answers_directly, marked_value, stated_value
 
 _THOUGHT = re.compile(r"<(?:think|thinking|reasoning)>|\[THINK\]|<\|channel\|>analysis")
 _THOUGHT_END = re.compile(r"</(?:think|thinking|reasoning)>|\[/THINK\]|<\|channel\|>final<\|message\|>|assistantfinal")
-_NEXT_PROBLEM = re.compile(r"\n(?:Question|Q|Problem):")  # a base model goes on to ask its own
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)[\"”]?\s+|\n+")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Dr)\.)[\"”]?\s+|\n+")
 _NUMBERING = re.compile(r"^[ \t#>]*(?:(?:Step|Statement) \d+[:.]?|\d+[.)](?=[ \t]+\S)|[-•](?= ))", re.MULTILINE)
-_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|<answer>(.*?)</answer>|####[ \t]*(\S+)[ \t]*$", re.S | re.M)
+_TAGGED = re.compile(r"<answer>\s*(.{0,500}?)\s*</answer>|^####[ \t]*(\S*[^\s.:])[ \t]*$", re.DOTALL | re.MULTILINE)
 _MARK = re.compile(
     r"(?<![\"“])\b(?:answer|(?:correct|right) (?:option|choice))(?: to (?:the|this|your) \w+| here)?"
-    r"(?:(?: is| (?:would|will|must|should) be)\b[:,]?| ?[:=])",
+    r"(?: is| (?:would|will|must|should) be)\b[:,]?|(?:^(?:the |my )?|\b(?:final|correct) )answer ?[:=]",
     re.IGNORECASE,
 )
+MAX_SENTENCE = 1000  # characters; of a longer one, which is a model in a loop, only the start is read
 _CONCLUDES = re.compile(r"(?:so|therefore|thus|hence|in total|in conclusion)\b|.*\bconclude that\b", re.IGNORECASE)
-_ASIDE = re.compile(
-    r"(?:(?:but |however, )?if\b.*\b(?:had|were|instead)\b.*\bwould|note|for example|let me know|i hope)\b",
-    re.IGNORECASE,
-)
+_SUPPOSES = re.compile(r"(?:but |however, )?if\b.*\b(?:had|were|instead)\b.*\bwould\b", re.IGNORECASE)
+_ASIDE = re.compile(r"(?:note|for example|let me know|i hope|to (?:check|verify))\b", re.IGNORECASE)
 _OPTION_LINE = re.compile(r"^\W*\(?[A-Z][).] .*$\n?", re.MULTILINE)
 
 
 def extract(problem: Problem, output: str, *, is_cut_off: bool = False) -> str | None:
     text = _spoken(output, is_cut_off)
-    if problem.kind == "letter":  # a list of the options chooses none
-        listed = _OPTION_LINE.findall(text)
-        text = _OPTION_LINE.sub("", text) if len({line.strip() for line in listed}) >= len(problem.choices) else text
-    found = next(filter(None, _candidates(problem, text, is_cut_off)), None)
+    found = next(filter(None, chain(_marked(problem, text), _unmarked(problem, text, is_cut_off))), None)
     return None if found == HEDGE else found
 
 
@@ -44,25 +40,25 @@ def _spoken(output: str, is_cut_off: bool) -> str:
     is_mid_word = is_cut_off and (output[-1:].isalnum() or output.endswith(","))
     whole = output.rstrip(string.ascii_letters + string.digits + ",.") if is_mid_word else output
     text = _THOUGHT.split(_THOUGHT_END.split(whole)[-1])[0]
-    text = _NEXT_PROBLEM.split(text.strip())[0].replace("\u2212", "-").replace("{,}", ",")
-    text = re.sub(
-        r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", re.sub(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}", r"\1", text)
-    )
-    return re.sub(r"\*\*|__|`|\\[()\[\]!,]|\\(?=[$%])|(?<!\S)\*(?=\S)|(?<=[^\s\d)])\*", "", text)
+    return _TAGGED.sub(lambda found: f"\nAnswer: {found[1] or found[2]}\n", without_markup(text.lstrip()))
 
 
-def _candidates(problem: Problem, text: str, is_cut_off: bool) -> Iterator[str | None]:
-    for groups in reversed(_BOXED.findall(text)):
-        yield marked_value(problem, "".join(groups).strip())
+def _marked(problem: Problem, text: str) -> Iterator[str | None]:
+    """Last first."""
+    sentences = [each for each in _sentences(text) if not each.endswith("?")]
+    for index, sentence in reversed(list(enumerate(sentences))):
+        yield from (marked_value(problem, boxed.strip()) for boxed in reversed(BOXED.findall(sentence)))
+        for mark in reversed([] if _SUPPOSES.match(sentence) else list(_MARK.finditer(sentence))):
+            yield marked_value(problem, sentence[mark.end() :].strip() or "".join(sentences[index + 1 : index + 2]))
+
+
+def _unmarked(problem: Problem, text: str, is_cut_off: bool) -> Iterator[str | None]:
+    if problem.kind == "letter" and len(set(_OPTION_LINE.findall(text))) >= len(problem.choices):
+        text = _OPTION_LINE.sub("", text)  # a list of the options chooses none
     asked = {plain_text(each) for each in _sentences(problem.question)} if problem.kind != "text" else set()
-    sentences = [each for each in _sentences(text) if not each.endswith("?") and not _ASIDE.match(each)]
-    for index in reversed(range(len(sentences))):
-        for mark in reversed(list(_MARK.finditer(sentences[index]))):
-            rest = sentences[index][mark.end() :].strip()
-            yield marked_value(problem, rest or "".join(sentences[index + 1 : index + 2]))
-    if problem.choices:  # a choice may be a line of the question
-        asked -= {plain_text(each) for each in problem.choices}
-        asked -= {plain_text(line) for line in _OPTION_LINE.findall(problem.question)}
+    # A choice may be a line of the question.
+    asked -= {plain_text(each) for each in (*problem.choices, *_OPTION_LINE.findall(problem.question))}
+    sentences = [s for s in _sentences(text) if not (s.endswith("?") or _SUPPOSES.match(s) or _ASIDE.match(s))]
     said = [each for each in sentences if plain_text(each) not in asked]
     last_sum = max((index for index, each in enumerate(said) if re.search(r"= *\$?-?\d", each)), default=-1)
     if is_cut_off and said and not text.rstrip(" ").endswith((".", "!", "\n")):
@@ -80,4 +76,5 @@ def _candidates(problem: Problem, text: str, is_cut_off: bool) -> Iterator[str |
 
 
 def _sentences(text: str) -> list[str]:
-    return [each for each in map(str.strip, _SENTENCE_END.split(_NUMBERING.sub("", text))) if re.search(r"\w", each)]
+    pieces = _SENTENCE_END.split(_NUMBERING.sub("", text))
+    return [each.strip()[:MAX_SENTENCE] for each in pieces if re.search(r"\w", each)]

@@ -10,7 +10,7 @@ from itertools import pairwise
 from bench.suites.lookahead.problems import Problem
 
 HARDEST = 10
-MAX_PROBLEMS = 5_000  # the smallest family, ordering at difficulty 1, has 8,832
+MAX_PROBLEMS = 4_000  # the smallest family, program at difficulty 1, has about 6,000
 
 
 def _words(text: str) -> list[str]:
@@ -56,18 +56,22 @@ def arithmetic(rng: random.Random, difficulty: int) -> Problem:
             held += bought
         if difficulty >= 3 and rng.random() < 0.3:
             told.append(f"{other} finds {rng.randint(2, largest)} {things}.")
-    return Problem(f"{' '.join(told)} How many {things} does {name} have now?", str(held))
+    story = " ".join(told).replace(f". {name} ", " and ", difficulty == 1)  # small models only repeat short sentences
+    return Problem(f"{story} How many {things} does {name} have now?", str(held))
 
 
 def counting(rng: random.Random, difficulty: int) -> Problem:
-    """From level 2 among things of other kinds, and from level 4 with amounts."""
+    """Two small amounts at level 1. From level 2 a list with things of other kinds, which from level 4 has amounts."""
     name, kind = rng.choice(_NAMES), rng.choice(list(_KINDS))
-    wanted = rng.sample(_KINDS[kind], rng.randint(1 + difficulty // 2, min(12, 4 + difficulty)))
+    wanted = rng.sample(
+        _KINDS[kind], 2 if difficulty == 1 else rng.randint(1 + difficulty // 2, min(12, 4 + difficulty))
+    )
     others = rng.sample([each for key in _KINDS if key != kind for each in _KINDS[key]], 2 * (difficulty - 1))
-    amounts = {each: rng.randint(1, max(1, difficulty - 2) ** 2 if difficulty > 3 else 1) for each in wanted + others}
+    least, most = (2, 5) if difficulty == 1 else (1, (difficulty - 2) ** 2 or 1)
+    amounts = {each: rng.randint(least, most) for each in wanted + others}
     listed = [f"a {each}" if amount == 1 else f"{amount} {each}s" for each, amount in amounts.items()]
     rng.shuffle(listed)
-    question = f"{name} has {_listing(listed)}. How many {kind} does {name} have?"
+    question = f"{name} has {_listing(listed)}. How many {kind} does {name} have in total?"
     return Problem(question, str(sum(amounts[each] for each in wanted)))
 
 
@@ -80,7 +84,8 @@ def ordering(rng: random.Random, difficulty: int) -> Problem:
     place = rng.randrange(len(people) // 2) if difficulty >= 4 else 0
     end, answer = rng.choice(((most, people[place]), (least, people[-1 - place])))
     asked = f"is the {_PLACES[place]}{end}"
-    return Problem(f"{' '.join(facts)} Who {asked}?", answer, "word", tuple(people), asked)
+    who = f"Of {_listing(sorted(people))}, who" if difficulty <= 2 else "Who"
+    return Problem(f"{' '.join(facts)} {who} {asked}?", answer, "word", tuple(people), asked)
 
 
 def program(rng: random.Random, difficulty: int) -> Problem:
@@ -100,7 +105,8 @@ def program(rng: random.Random, difficulty: int) -> Problem:
             line, value = f"{source} + {other or operand}", values[source] + operand
         lines.append(f"{target} = {line}")
         values[target], source = value, target
-    return Problem("\n".join([*lines, f"What is the value of {source} after this code has run?"]), str(values[source]))
+    lines[-1] = "total" + lines[-1].removeprefix(source)
+    return Problem("\n".join([*lines, "What is the value of total?"]), str(values[source]))
 
 
 def tracking(rng: random.Random, difficulty: int) -> Problem:
@@ -125,7 +131,8 @@ def tracking(rng: random.Random, difficulty: int) -> Problem:
         owner = {thing: name for name, thing in held.items()}
     thing = rng.choice(list(owner))
     asked = f"has the {thing}"
-    return Problem(f"{' '.join(told)} Who {asked} now?", owner[thing], "word", tuple(people), asked)
+    story = f"If {', and '.join(each[:-1] for each in told)}, who" if difficulty == 1 else f"{' '.join(told)} Who"
+    return Problem(f"{story} {asked} now?", owner[thing], "word", tuple(people), asked)
 
 
 def _listing(items: Sequence[str]) -> str:

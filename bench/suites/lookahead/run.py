@@ -3,6 +3,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from bench.decoding.answers import write
 from bench.decoding.lookahead import Branching
 from bench.engines.compat import takes_any_mask
+from bench.engines.model import Model
 from bench.measure.context import Context
 from bench.suites.loading import claim_device, open_model
 from bench.suites.lookahead.contest import Attempt, Output, contest, pose, prompt_text
@@ -29,11 +30,18 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
         *_, written = write(model, [prompts[case] for case in seeds], list(seeds.values()), branching, limit)
         return [
             Attempt(
-                [Output(model.text(tokens), tokens[-1] not in model.end_tokens) for tokens in each.answers],
+                [_output(model, prompts[case], tokens) for tokens in each.answers],
                 # The prompt's pass gives the first token.
                 {"tokens": sum(map(len, each.answers)), "passes": 1 + each.passes, "calls": 1 + each.calls},
             )
-            for each in written
+            for case, each in zip(seeds, written, strict=True)
         ]
 
-    yield from contest(settings, bench, problems, texts, answer)
+    yield from contest(settings, bench, problems, answer, is_chat=model.is_chat)
+
+
+def _output(model: Model, prompt: Sequence[int], tokens: Sequence[int]) -> Output:
+    """With the tags around its thoughts, which may be special tokens, and which the prompt may have opened."""
+    has_ended, decode = tokens[-1] in model.end_tokens, model.tokenizer.decode
+    opened = "<think>" if decode(prompt[-8:]).rstrip().endswith("<think>") else ""
+    return Output(opened + decode(tokens[: len(tokens) - has_ended]), not has_ended)

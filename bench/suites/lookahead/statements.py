@@ -11,9 +11,10 @@ _SMALL = "zero one two three four five six seven eight nine ten eleven twelve th
 _VALUES = {word: value for value, word in enumerate(f"{_SMALL} seventeen eighteen nineteen".split())}
 _TENS = ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety")
 _VALUES |= {word: 10 * value for value, word in enumerate(_TENS, 2)}
+_POWERS = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9}
 _NUMBER = re.compile(
     r"(?<![\w.])(?:(?<![\d)] )(?<!\))-[$€£]?)?(?:\d{1,3}(?:,\d{3}){1,9}(?!\d)|\d{1,30}(?!\d)|(?=\.\d))"
-    r"(?:\.\d{1,30}|/\d{1,9})?(?!st\b|nd\b|rd\b|th\b)"
+    r"(?:\.\d{1,30}|(?: \d{1,3})?/\d{1,9})?(?!st\b|nd\b|rd\b|th\b)"
     rf"|(?<![\w-])(?:(?:{'|'.join(_TENS)})[- ](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_VALUES)})(?![\w-])",
     re.IGNORECASE,
 )
@@ -32,15 +33,17 @@ def marked_value(problem: Problem, text: str) -> str | None:
         return None
     if problem.kind == "number":
         found = _numbers(text)
-        if found and _is_operand(found[0]):
-            found = _numbers(_EQUALS.split(text)[-1]) if _EQUALS.search(text) else []
-        return _number(found[0]) if found else None
+        if found and not _is_operand(found[0]) and len(re.findall(r"\w+", text[: found[0].start()])) <= 1:
+            return _number(found[0])
+        return _stated_number(problem, text) or (HEDGE if found and _is_operand(found[0]) else None)
     if problem.kind == "letter":
-        return _letter(problem, text)
+        opening = re.match(r"\W*(?i:option |choice )?([A-Z])\b(?!\W*(?:or|and)\b)(?:(?<![AI])|(?! [a-z]))", text)
+        is_option = opening and opening[1] in string.ascii_uppercase[: len(problem.choices)]
+        return opening[1] if opening and is_option else _letter(problem, text)
     if problem.kind == "word":
-        leading = _leading_word(problem, text, r"(?! is \w+ than| gives| gave| starts| and \w+ swap)")
+        leading = _leading_word(problem, text, r"(?! is| has| gives| gave| starts| and \w+ swap)")
         named = set(re.findall(rf"\b(?:to|with|by) ({_alternatives(problem)})\W*$", text)) if problem.asked else set()
-        return _claim(problem, text) or leading or _word(problem, text) or _only(named)
+        return leading or _claim(problem, text) or _word(problem, text) or _only(named)
     return plain_text(text) or None
 
 
@@ -94,9 +97,10 @@ def _numbers(text: str) -> list[re.Match[str]]:
     """The word "one" counts only after a verb: it is far more often a pronoun, or the "one sentence" asked for."""
 
     def is_number(found: re.Match[str]) -> bool:
-        is_counted = re.search(r"(?:^|\b(?:has|have|is|be|only|just|with) )$", text[: found.start()])
-        is_pronoun = re.match(r" (?:of|sentence|way|can|who)\b", text[found.end() :])
-        return found[0].lower() != "one" or bool(is_counted and not is_pronoun)
+        if found[0].lower() != "one":
+            return True
+        is_counted = re.search(r"(?:^|\b(?:has|have|is|be|only|just|with) )$", text[: found.start()][-9:])
+        return bool(is_counted and not re.match(r" (?:of|sentence|way|can|who)\b", text[found.end() :]))
 
     return list(filter(is_number, _NUMBER.finditer(text)))
 
@@ -108,11 +112,15 @@ def _is_operand(found: re.Match[str]) -> bool:
 
 
 def _number(found: re.Match[str]) -> str:
-    if re.match(r" or \$?\d", found.string[found.end() :]):
-        return HEDGE
+    after = found.string[found.end() : found.end() + 20]
+    if re.match(r" or \$?\d|\s*(?:\^|√|π|\\sqrt|\\pi)| (?:hundred|thousand) (?:and )?(?:\w+ty|\w+teen)\b", after):
+        return HEDGE  # or a part of a number that we cannot read
     if found[0][0].isalpha():
-        return str(sum(_VALUES[word] for word in re.split("[- ]", found[0].casefold()) if word in _VALUES))
-    return plain_number(re.sub("[$€£]", "", found[0]))
+        value = str(sum(_VALUES[word] for word in re.split("[- ]", found[0].casefold()) if word in _VALUES))
+    else:
+        value = plain_number(re.sub("[$€£]", "", found[0]))
+    scale = next((power for word, power in _POWERS.items() if re.match(rf" {word}\b", after)), 0)
+    return plain_number(f"{value}e{scale}") if scale else value
 
 
 def _letter(problem: Problem, text: str) -> str | None:

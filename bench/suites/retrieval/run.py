@@ -45,8 +45,9 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
         bench.emit(Resolved(identity={"reference_lists": digest([asdict(each) for each in lists.values()])}))
     if settings.cases > len(queries):
         bench.warn(f"cases is {settings.cases}, but there are only {len(queries)} queries. All of them were used.")
-    queries = dict(list(queries.items())[: settings.cases or None])
-    bench.emit(Resolved(settings={"cases": len(queries), "against": VARIANT if pair.reference else "lists"}))
+    cases = settings.cases if settings.cases < (len(queries) if settings.queries else len(pair.lists)) else 0
+    queries = dict(list(queries.items())[: cases or None])
+    bench.emit(Resolved(settings={"cases": cases, "against": VARIANT if pair.reference else "lists"}))
 
     arms = [_Arm(VARIANT, p, pair.variant, int(p["concurrency"]), int(p.get("beam", 0))) for p in settings.points()]
     if pair.reference:

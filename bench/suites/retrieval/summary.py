@@ -18,7 +18,7 @@ _RATES = {"identical": "identical_rate", "same_order": "same_order_rate", "clear
 _WORDS = {
     NEAR_TIE: "by near ties",
     BEAM: "by the beam's width",
-    CLEAR: "by more than rounding explains",
+    CLEAR: "by a margin too wide for a tie",
     ABSENT: "by documents that are not in the index",
 }
 

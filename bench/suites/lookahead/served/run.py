@@ -31,7 +31,7 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
                 asked = [(prompts[case], own) for case, own in seeds.items()]
                 return loop.run(_attempts(endpoint, asked, limit, settings.concurrency))
 
-            yield from contest(settings, bench, problems, texts, answer)
+            yield from contest(settings, bench, problems, answer, is_chat=greedy.chat)
         finally:
             loop.run(resources.aclose())
 
