@@ -1,32 +1,26 @@
-"""Alerts as the pages show them: in groups, one for each run that began a change."""
+"""A group of alerts as a line, or as a card with its chart, its causes and its triage."""
 
 from collections.abc import Sequence
 
 import streamlit as st
 
-from bench.service import explaining, pins
+from bench.service import explaining
 from bench.service.alerting import FINAL
+from bench.service.requests import RunRequest, again
 from bench.service.triage import MAX_NOTE
-from bench.spec.display import literal, number, when
+from bench.spec.display import literal
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
-from dashboard import widgets
-from dashboard.charts import trend_chart
+from dashboard import grouping, markup, tables, trends, widgets, words
+from dashboard.charts.trend import trend_chart
 from dashboard.state import service
+from dashboard.suite_views.numerics import pinned_answers
+from dashboard.suite_views.shown import Shown
 from storage import history, runs
-from storage.records import OPEN, Alert, AlertState
+from storage.records import OPEN, Alert, Run
 
 MAX_LINES = 4
-# Most pressing first.
-COLOURS: dict[AlertState, widgets.Colour] = {
-    "confirmed": "red",
-    "suspected": "orange",
-    "acknowledged": "blue",
-    "accepted": "gray",
-    "noise": "gray",
-    "recovered": "green",
-    "dismissed": "gray",
-}
+MAX_CAUSES = 3  # in a line
 _ACTIONS = {
     "acknowledge": ("Acknowledge", "Someone is on it. It stays open until it recovers."),
     "accept": ("Accept as the new level", "The change is real and will stay. New outputs become the pinned ones."),
@@ -35,41 +29,36 @@ _ACTIONS = {
 }
 
 
-def grouped(alerts: Sequence[Alert]) -> list[list[Alert]]:
-    """The most pressing group first, and in each the most pressing, then the largest change."""
-    groups: dict[str, list[Alert]] = {}
-    for alert in alerts:
-        groups.setdefault(alert.group, []).append(alert)
-    ranked = [sorted(group, key=lambda alert: (_rank(alert), -_size(alert))) for group in groups.values()]
-    return sorted(ranked, key=lambda group: _rank(group[0]) if group[0].state in OPEN else len(COLOURS))
-
-
-def changed_outputs(improvement: Alert) -> Alert | None:
-    run = runs.find(service().db, str(improvement.run_id))
-    return pins.changed_outputs(service().db, run) if run else None
-
-
-def line(alert: Alert, text: str) -> None:
-    if alert.kind == "improvement":
-        if changed := changed_outputs(alert):
-            warning = f"{text} It may be no gain: see the alert on {changed.benchmark}."
-            widgets.notice("outputs changed too", "orange", warning)
-        else:
-            widgets.notice("improvement", "green", text)
+def summary(group: Sequence[Alert]) -> tuple[str, str]:
+    """Its state, and what happened and why."""
+    first, db = group[0], service().db
+    if first.kind != "improvement":
+        name = markup.link(first.benchmark, "alerts", alert=first.alert_id)
     else:
-        widgets.notice(f"{alert.state} {alert.kind}", COLOURS[alert.state], text)
+        series = history.find_series(db, str(first.series_id))
+        name = markup.link(first.benchmark, "trends", workload=series and series.workload_id, metric=first.metric)
+    text = first.message + f" And {len(group) - 1} more from the same run." * (len(group) > 1)
+    if first.kind == "improvement" and (changed := grouping.changed_outputs(db, first)):
+        text += f" It may be no gain: see the alert on {changed.benchmark}."
+    since = f"Since {widgets.when(first.started_at)}" * bool(first.run_id)
+    return grouping.state_tag(db, first), markup.over(markup.joined([name, text], " · "), since + _causes(group))
 
 
-def summary(group: Sequence[Alert]) -> None:
-    first = group[0]
-    more = f" And {len(group) - 1} more from the same run." * (len(group) > 1)
-    since = f", since {when(first.started_at)}" * bool(first.run_id)
-    with st.container(horizontal=True):
-        line(first, f"{first.benchmark}{since}: {first.message}{more}")
-        if first.kind != "improvement":
-            st.page_link("views/alerts.py", label="Details", query_params={"alert": first.alert_id}, icon=widgets.ARROW)
-        elif run := runs.find(service().db, str(first.run_id)):
-            widgets.trend_link(run.workload_id, first.metric)
+def _causes(group: Sequence[Alert]) -> str:
+    if not (found := explaining.of_group(group)):
+        return "" if found is None else " · nothing recorded changed with it"
+    texts = [
+        f"{words.name(name)} {explaining.fact_text(old)[:40]} → {explaining.fact_text(new)[:40]}"
+        for name, (old, new) in list(found.items())[:MAX_CAUSES]
+    ]
+    return f" · changed with it: {'; '.join(texts)}" + f"; and {len(found) - MAX_CAUSES} more" * (
+        len(found) > MAX_CAUSES
+    )
+
+
+def summaries(groups: Sequence[Sequence[Alert]]) -> None:
+    if groups:
+        widgets.plain_table((), [summary(group) for group in groups], even=True, first="11rem")
 
 
 def card(group: Sequence[Alert]) -> None:
@@ -77,56 +66,45 @@ def card(group: Sequence[Alert]) -> None:
     run = runs.find(db, first.run_id) if first.run_id else None
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"#### {literal(first.benchmark)}", width="content")
-            st.text(f"since {when(first.started_at)}", width="stretch")
+            st.markdown(f"#### {literal(first.benchmark)}", width="content", anchors=False)
+            widgets.html(markup.quiet(f"since {widgets.when(first.started_at)}"))
             if run:
                 widgets.trend_link(run.workload_id, first.metric)
                 widgets.run_link(run.run_id, "First run")
-        for alert in group[:MAX_LINES]:
-            line(alert, alert.message)
-        if rest := group[MAX_LINES:]:
+            if request := _repeat(first, run):
+                widgets.start_button("Run again", request, f"again/{first.alert_id}")
+        lines = [(grouping.state_tag(db, alert), alert.message) for alert in group]
+        widgets.plain_table((), lines[:MAX_LINES], even=True, first="11rem")
+        if rest := lines[MAX_LINES:]:
             with st.expander(f"{len(rest)} more"):
-                for alert in rest:
-                    line(alert, alert.message)
+                widgets.plain_table((), rest, even=True, first="11rem")
         if run:
-            left, right = st.columns(2, gap="large")
-            metric = find_metric(run, str(first.metric))
-            if points := history.points(db, str(first.series_id), confirmations=True):
-                left.altair_chart(trend_chart(points, [first], metric), width="stretch")
-            with right:
-                _differences(group)
-            if any(find_metric(run, str(alert.metric)).pinned for alert in group):
-                _new_outputs(run.run_id)
+            _evidence(group, run)
         _triage(group)
 
 
-def _differences(group: Sequence[Alert]) -> None:
-    found = explaining.of_group(group)
-    if found:
-        rows = [(name, *map(explaining.fact_text, values)) for name, values in found.items()]
-        with st.container(height=260 if len(rows) > 6 else "content", border=False):
-            widgets.plain_table(("What changed", "Before", "After"), rows)
-    else:
-        st.text("There is no earlier run to compare it with." if found is None else explaining.NOTHING_DIFFERS)
+def _repeat(alert: Alert, run: Run | None) -> RunRequest | None:
+    if run:
+        return again(runs.last_of_workload(service().db, str(run.workload_id)) or run)
+    return RunRequest(benchmark=alert.benchmark) if alert.benchmark in service().config.benchmarks else None
 
 
-def _new_outputs(run_id: str) -> None:
-    """What accepting would pin."""
-    changed = [each for each in runs.details(service().db, run_id) if each.kind == "pinned_divergence"]
-    rows = [
-        (
-            each.case_id,
-            each.data["pinned_output"],
-            each.data["output"],
-            number(each.data.get("margin")),
-            each.data["verdict"],
-        )
-        for each in changed[:MAX_LINES]
-    ]
-    if rows:
-        widgets.plain_table(("Prompt", "Pinned output", "New output", "Margin (nats)", "Verdict"), rows)
-    if len(changed) > MAX_LINES:
-        st.caption(f"{len(changed) - MAX_LINES} more are in the run's details.")
+def _evidence(group: Sequence[Alert], run: Run) -> None:
+    db, metric = service().db, find_metric(run, str(group[0].metric))
+    left, right = st.columns(2, gap="large")
+    if (line := trends.load_line(db, run, str(group[0].series_id), run.benchmark)).points:
+        with left:
+            widgets.charts(
+                [trend_chart([line], metric, metric.label, widgets.zone(), trends.upgrades(db, str(run.workload_id)))]
+            )
+    with right:
+        if found := explaining.of_group(group):
+            with st.container(height=320 if len(found) > 7 else "content", border=False):
+                widgets.html(tables.differences(found))
+        else:
+            st.text("There is no earlier run to compare it with." if found is None else explaining.NOTHING_DIFFERS)
+    if any(find_metric(run, str(alert.metric)).pinned for alert in group):  # what accepting would pin
+        pinned_answers(Shown(run, ()), everything=False)
 
 
 def _triage(group: Sequence[Alert]) -> None:
@@ -152,11 +130,3 @@ def _decide(group: Sequence[Alert], action: str, note_key: str) -> None:
         service().triage([alert.alert_id for alert in group], action, st.session_state[note_key])
     except InputError as error:  # it closed while the page was open
         widgets.notice("not saved", "red", str(error))
-
-
-def _rank(alert: Alert) -> int:
-    return list(COLOURS).index(alert.state)
-
-
-def _size(alert: Alert) -> float:
-    return abs(alert.value_after / alert.value_before - 1) if alert.value_before and alert.value_after else 0.0

@@ -1,27 +1,40 @@
 """The script that Streamlit runs for every page view."""
 
+import logging
+
 import streamlit as st
 
-from dashboard import widgets
+from dashboard import markup, widgets
 from dashboard.state import service
 
 st.set_page_config(page_title="Inferwatch", page_icon="📈", layout="wide")
 # A user's name for something is a code span, which keeps it literal. In a heading it should not look like one.
-st.html("""<style>
-[data-testid='stMainBlockContainer'] { padding-top: 4rem; max-width: 90rem }
-:is(h1, h4) code { all: unset !important }
+st.html(f"""<style>
+[data-testid='stMainBlockContainer'] {{ padding: 3.5rem 3rem 4rem; max-width: 90rem }}
+:is(h1, h4) code {{ all: unset !important }}
+{markup.STYLE}
 </style>""")
 page = st.navigation(
     [
         st.Page("views/overview.py", title="Overview", default=True),
-        st.Page("views/alerts.py", title="Alerts"),
+        st.Page("views/alerts.py", title="Regressions"),
         st.Page("views/trends.py", title="Trends"),
+        st.Page("views/suites.py", title="Suites"),
         st.Page("views/runs.py", title="Runs"),
+        st.Page("views/compare.py", title="Compare"),
         st.Page("views/new_run.py", title="New run"),
+        st.Page("views/schedules.py", title="Schedules"),
         st.Page("views/sql.py", title="SQL"),
+        st.Page("views/report.py", title="Report"),
     ],
     position="top",
 )
 if error := service().config_error:
     widgets.notice("config not loaded", "red", f"{error}\nThe config from before that change stays in use.")
-page.run()
+try:
+    page.run()
+except Exception:
+    logging.getLogger("inferwatch").exception("The page %s failed", page.title)
+    st.error(
+        "The rest of this page could not be drawn, through a fault in Inferwatch. The service's output has the details."
+    )

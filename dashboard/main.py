@@ -1,4 +1,4 @@
-"""The `inferwatch` program. It hands the commands a way to serve the pages, which they cannot import."""
+"""The `inferwatch` program. It hands the commands the pages and the reports, which they cannot import."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 from bench.cli import main as cli
 
 if TYPE_CHECKING:
+    from bench.service.config import Config
+    from bench.service.reports import ReportRequest
     from bench.service.service import Service
+    from storage.database import Database
 
 
 def _serve(service: "Service", host: str, port: int) -> None:
@@ -15,8 +18,14 @@ def _serve(service: "Service", host: str, port: int) -> None:
     serve(service, host, port)
 
 
+def _render(db: "Database", config: "Config", request: "ReportRequest") -> str:
+    from dashboard.report.page import render
+
+    return render(db, config, request)
+
+
 def main() -> None:
-    sys.exit(cli.main(None, _serve))
+    sys.exit(cli.main(None, _serve, _render))
 
 
 if __name__ == "__main__":

@@ -1,73 +1,98 @@
-"""One run: its results, raw records, settings and log."""
+"""One run: its results, raw records, settings and log, and what can be done with it."""
 
 import pandas as pd
 import streamlit as st
 
 from bench.service.answers import cell_text
-from bench.spec.display import literal, number, point_label, top_words, when
+from bench.service.requests import again
+from bench.service.triage import MAX_NOTE
+from bench.spec.display import literal, number, top_words
+from bench.spec.errors import InputError
 from bench.spec.settings import as_text
-from dashboard import alert_cards, widgets, words
-from dashboard.charts import load_chart, position_chart
+from dashboard import alert_cards, grouping, linked, markup, suite_views, tables, widgets, words
 from dashboard.state import service
 from storage import alerts, history, runs
 from storage.records import CONCLUSION, PENDING, Run
 
+MAX_RECORDS = 5_000
+LIVE_LINES = 15
+
 
 def show_run(run: Run) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.title(literal(run.benchmark), anchor=False, width="content")
-        st.badge(run.status, color=widgets.STATUS_COLOURS[run.status])
-        if run.workload_id:
-            widgets.trend_link(run.workload_id)
-    timing = f"started {when(run.started_at)}" if run.started_at else f"queued {when(run.queued_at)}"
-    took = words.duration(run) and f"took {words.duration(run)}"
-    origin = " · ".join(part for part in (f"Run {run.run_id}", f"trigger: {run.trigger}", timing, took) if part)
-    st.text(f"{words.setup(run)}\n{origin}")
+    st.title(literal(run.benchmark), anchor=False)
+    timing = f"started {widgets.when(run.started_at)}" if run.started_at else f"queued {widgets.when(run.queued_at)}"
+    origin = [
+        timing,
+        words.duration(run) and f"took {words.duration(run)}",
+        f"from {words.ORIGINS.get(run.trigger, run.trigger)}",
+    ]
+    origin += [(run.worker and f"on {run.worker}") or "", f"run {run.run_id}"]
+    heading = markup.joined([markup.tag(run.status, markup.STATUS_COLOURS[run.status]), words.setup(run)], " &nbsp;")
+    widgets.html(markup.over(heading, words.capital(" · ".join(filter(None, origin)))))
+    _actions(run)
     if run.status in PENDING:
-        _live(run)
+        widgets.watching(lambda: _live(run), True)
         return
     if run.error:
         widgets.notice("error", "red", run.error)
-    widgets.verdicts(run, passed_too=True)
-    for group in alert_cards.grouped([a for a in alerts.of_run(service().db, run.run_id) if a.state != "dismissed"]):
-        alert_cards.summary(group)
-    succeeded = run.status == "succeeded"
-    results, details, samples, settings, log = st.tabs(
-        ["Results", "Details", "Samples", "Settings and facts", "Log"],
-        default="Results" if succeeded else "Log",
-    )
-    with results:
-        widgets.results_tables(run, headline=True)
-        _curve(run)
-        widgets.results_tables(run, headline=False)
-        st.caption("In brackets: the 95% interval." if succeeded else "Only a run that succeeds has results.")
-    with details:
-        _details(run)
-    with samples:
-        _samples(run)
-    with settings:
-        _settings(run)
-    with log:
-        _log(run)
+    if run.exclusion:
+        widgets.notice("excluded from trends", "gray", run.exclusion)
+    begun = [each for each in alerts.of_run(service().db, run.run_id) if each.state != "dismissed"]
+    alert_cards.summaries(grouping.grouped(begun))
+    parts = {
+        "findings": ("Findings", suite_views.show),
+        "results": ("All results", _results),
+        "details": ("Details", _details),
+        "samples": ("Samples", _samples),
+        "settings": ("Settings and facts", _settings),
+        "log": ("Log", _log),
+    }
+    if run.status != "succeeded":
+        widgets.verdicts(run)
+        parts = {key: parts[key] for key in ("log", "settings", "details", "samples")}
+    parts[linked.tabs("tab", {key: label for key, (label, _) in parts.items()}, "page")][1](run)
 
 
-@st.fragment(run_every=widgets.REFRESH_SECONDS)
-def _live(drawn: Run) -> None:
-    run = runs.find(service().db, drawn.run_id)
-    if not run or run.status != drawn.status:
-        st.rerun()
+def _actions(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        widgets.progress_bar(run)
-        st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
-    _log(run, last_lines=15)
+        if run.status in PENDING:
+            st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
+            return
+        widgets.start_button("Run again", again(run), "again")
+        if run.exclusion:
+            st.button("Put back on the trends", on_click=service().exclude, args=(run.run_id, None))
+        elif run.workload_id:
+            with st.popover("Exclude from trends"), st.form("exclude", border=False):
+                reason = st.text_input("Why should it not count?", max_chars=MAX_NOTE)
+                if st.form_submit_button("Exclude"):
+                    try:
+                        service().exclude(run.run_id, reason)
+                    except InputError as error:
+                        widgets.notice("not excluded", "red", words.capital(str(error)))
+                    else:
+                        st.rerun()
+        st.page_link(
+            "views/new_run.py",
+            label="Change and run",
+            query_params={"target": f"run:{run.run_id}"},
+            icon=":material/tune:",
+        )
+        if run.workload_id:
+            st.page_link(
+                "views/compare.py",
+                label="Compare",
+                query_params={"candidate": run.run_id},
+                icon=":material/compare_arrows:",
+            )
+            widgets.trend_link(run.workload_id)
 
 
-def _curve(run: Run) -> None:
-    results = [result for _, result in history.results(service().db, run.run_id)]
-    if curve := load_chart(results):
-        st.altair_chart(curve, width="stretch")
-    if positions := position_chart(results):
-        st.altair_chart(positions, width="content")
+def _live(run: Run) -> None:
+    progress = service().progress(run.run_id)
+    st.text(widgets.progress_words(run))
+    if progress and progress.fraction is not None:
+        st.progress(progress.fraction)
+    _log(run, LIVE_LINES)
 
 
 def _log(run: Run, last_lines: int = 0) -> None:
@@ -77,40 +102,56 @@ def _log(run: Run, last_lines: int = 0) -> None:
         st.caption("Nothing has been logged.")
 
 
+def _results(run: Run) -> None:
+    for table in tables.results(run, [result for _, result in history.results(service().db, run.run_id)]):
+        widgets.html(table)
+    st.caption("Under each figure: its 95% interval within this run. Runs differ from one another by more.")
+
+
 def _details(run: Run) -> None:
-    kinds: dict[str, list[dict[str, str]]] = {}
-    for detail in runs.details(service().db, run.run_id):
-        if detail.kind == CONCLUSION:  # those are above
-            continue
-        shown = {name: value for name, value in detail.data.items() if name not in ("tokens", "timings")}
-        data = {name.replace("_", " ").capitalize(): _cell(value) for name, value in shown.items()}
-        row = {"Case": detail.case_id, "Arm": detail.arm, "At": point_label(detail.params), **data}
-        kinds.setdefault(detail.kind, []).append(row)
+    found, kinds = runs.details(service().db, run.run_id, limit=MAX_RECORDS), dict[str, list[dict[str, str]]]()
+    for detail in found:
+        if detail.kind != CONCLUSION:  # those are among the findings
+            shown = {name: value for name, value in detail.data.items() if name not in ("tokens", "timings")}
+            data = {words.capital(words.name(name)): _cell(value) for name, value in shown.items()}
+            row = {"Case": detail.case_id, "Arm": detail.arm, "At": words.point(detail.params), **data}
+            kinds.setdefault(detail.kind, []).append(row)
     for kind, rows in sorted(kinds.items(), key=lambda item: item[0] == "transcript"):
-        st.text(kind.replace("_", " ").capitalize())
+        st.text(words.capital(words.name(kind)))
         st.dataframe(pd.DataFrame(rows).fillna(""), hide_index=True)
-    st.caption("Double-click a cell to read all of it." if kinds else "This run left no details.")
+    st.caption(("Double-click a cell to read all of it." if kinds else "This run left no details.") + _cut(len(found)))
 
 
 def _cell(value: object) -> str:
     match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
         case float():
             return number(value)
         case [[str(), float()], *_]:
             return top_words(value)  # type: ignore[arg-type]
+        case list():
+            return " | ".join(map(_cell, value))
+        case dict():
+            return ", ".join(f"{words.name(name)} {_cell(each)}" for name, each in value.items())
     return cell_text(value)
 
 
 def _samples(run: Run) -> None:
     rows = [
-        {"Case": s.case_id, "Arm": s.arm, "At": point_label(s.params), "Metric": s.metric, "Value": s.value}
-        for s in runs.samples(service().db, run.run_id)
+        {"Case": s.case_id, "Arm": s.arm, "At": words.point(s.params), "Measure": s.metric, "Value": s.value}
+        for s in runs.samples(service().db, run.run_id, limit=MAX_RECORDS)
     ]
     if rows:
         digits = st.column_config.NumberColumn(format="%.6g")  # the default shows a drift of 1e-6 as 0
         st.dataframe(pd.DataFrame(rows), hide_index=True, column_config={"Value": digits})
-    else:
-        st.caption("This run left no samples.")
+    st.caption(_cut(len(rows)) if rows else "This run left no samples.")
+
+
+def _cut(count: int) -> str:
+    return f" These are the first {MAX_RECORDS:,}; the SQL page has them all." * (count == MAX_RECORDS)
 
 
 def _settings(run: Run) -> None:
@@ -118,11 +159,16 @@ def _settings(run: Run) -> None:
     st.code(words.command(run), language="bash", wrap_lines=True)
     labels = {f"label {name}": value for name, value in run.labels.items()}
     facts = {name: value for name, value in run.facts.items() if name != "packages"}
-    tables = (("Setting", run.settings), ("Fact", facts | labels))
-    for column, (title, values) in zip(st.columns(2, gap="large"), tables, strict=True):
+    for column, (title, values) in zip(
+        st.columns(2, gap="large"), (("Setting", run.settings), ("Fact", facts | labels)), strict=True
+    ):
         with column:
-            rows = [(name, "unknown" if value is None else as_text(value)) for name, value in values.items()]
-            widgets.plain_table((title, "Value"), rows)
+            rows = [
+                (words.capital(words.name(name)), "unknown" if v is None else as_text(v))
+                for name, v in values.items()
+                if v != ""
+            ]
+            widgets.plain_table((title, "Value"), rows, even=True, first="40%")
     if packages := run.facts.get("packages"):
         with st.expander(f"All {len(packages)} packages"):
             widgets.plain_table(("Package", "Version"), list(packages.items()))

@@ -12,7 +12,8 @@ from bench.service import api
 from bench.service.guard import Guard
 from bench.service.service import Service
 from dashboard import state
-from dashboard.charts import BLUE
+from dashboard.charts.style import BLUE
+from dashboard.report.page import render
 
 OPTIONS = {
     "browser.gatherUsageStats": False,
@@ -27,6 +28,8 @@ OPTIONS = {
     "server.baseUrlPath": "",
     "server.fileWatcherType": "none",
     "server.headless": True,
+    "theme.baseFontSize": 15,
+    "theme.headingFontSizes": ["1.8rem", "1.4rem", "1.25rem", "1.1rem"],
     "theme.light.primaryColor": BLUE,
     "theme.dark.primaryColor": BLUE,
 }
@@ -50,7 +53,7 @@ def serve(service: Service, host: str, port: int) -> None:
     app = st.App(
         Path(__file__).with_name("app.py"),
         lifespan=lifespan,
-        routes=api.routes(service),
+        routes=api.routes(service, render),
         middleware=[Middleware(Guard)],
     )
     app.run(config={**OPTIONS, "server.address": host, "server.port": port, "browser.serverAddress": host})

@@ -1,6 +1,10 @@
-"""Records in words, for the pages."""
+"""Records in words, for the pages and the reports."""
 
+import re
 import shlex
+from collections.abc import Mapping, Sequence
+from datetime import datetime, tzinfo
+from pathlib import PurePath
 
 from bench.spec.display import interval, number
 from bench.spec.errors import InputError
@@ -8,7 +12,82 @@ from bench.spec.registry import load_suite
 from bench.spec.series import differences
 from bench.spec.settings import as_text, declared
 from bench.spec.suite import Metric
-from storage.records import MAIN_BRANCH, Result, Run
+from storage.records import MAIN_BRANCH, Result, Run, Trigger
+
+SUITES = {"lookahead": "Look-ahead", "speculative": "Speculative"}
+ORIGINS: dict[Trigger, str] = {
+    "schedule": "its schedule",
+    "starter": "the first start",
+    "cli": "the command line",
+    "dashboard": "the dashboard",
+    "api": "the API",
+    "repeat": "a disturbed run",
+    "confirmation": "a suspected change",
+    "comparison": "a comparison",
+}
+_NAMES = {
+    "n_draft": "draft length",
+    "n_min": "shortest draft",
+    "p_min": "draft confidence",
+    "ngram_min": "shortest n-gram",
+    "max_ttft_ms": "first-token limit (ms)",
+    "max_tpot_ms": "per-token limit (ms)",
+    "max_e2e_ms": "end-to-end limit (ms)",
+    "min_within_limits": "share within the limits",
+    "timeout_s": "time limit (s)",
+    "request_timeout_s": "time limit of a request (s)",
+    "k": "list length",
+    "dtype": "precision",
+    "reference_dtype": "reference precision",
+    "logits_fp32": "logits in float32",
+    "ignore_eos": "ignore the end token",
+    "api_key_env": "variable with the API key",
+    "other_cpu_cores": "cores used by others",
+}
+_SPELLINGS = {"api": "API", "cpu": "CPU", "cuda": "CUDA", "gpu": "GPU", "gpus": "GPUs", "kl": "KL", "url": "URL"}
+_METHODS = {"sample": "sampling", "lookahead": "look-ahead"}
+
+
+def name(key: str) -> str:
+    """Of a setting, a parameter or a fact."""
+    if not re.fullmatch(r"(setting )?[a-z0-9_]+", key):  # a user's own
+        return key
+    key = key.removeprefix("setting ")
+    return _NAMES.get(key) or " ".join(_SPELLINGS.get(word, word) for word in key.split("_"))
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def count(n: int, noun: str, plural: str = "") -> str:
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def suite(key: str) -> str:
+    return SUITES.get(key, capital(key))
+
+
+def point(params: Mapping[str, object]) -> str:
+    def part(key: str, value: object) -> str:
+        if key in ("method", "arm", "category"):
+            return _METHODS.get(str(value), str(value))
+        return f"{name(key)} {value:g}" if isinstance(value, float) else f"{name(key)} {value}"
+
+    return ", ".join(part(key, value) for key, value in params.items())
+
+
+def when(moment: datetime | None, zone: tzinfo) -> str:
+    return f"{(local := moment.astimezone(zone)):%a} {local.day} {local:%b %Y, %H:%M %Z}" if moment else ""
+
+
+def from_now(moment: datetime, now: datetime) -> str:
+    minutes = round(abs((moment - now).total_seconds()) / 60)
+    if not minutes:
+        return "just now" if moment <= now else "in under a minute"
+    hours, days = round(minutes / 60), round(minutes / 1440)
+    size = count(minutes, "minute") if minutes < 90 else count(hours, "hour") if hours < 48 else count(days, "day")
+    return f"in {size}" if moment > now else f"{size} ago"
 
 
 def duration(run: Run) -> str:
@@ -19,42 +98,89 @@ def duration(run: Run) -> str:
 
 
 def heading(metric: Metric) -> str:
-    return f"{metric.label} ({metric.unit})" if metric.unit else metric.label
+    return f"{metric.label} ({metric.unit})" if metric.unit and not metric.is_share else metric.label
 
 
-def estimate(result: Result) -> str:
-    bounds = interval(result.ci_low, result.ci_high)
-    return f"{number(result.value)}  ({bounds})" if bounds else number(result.value)
+def figure(value: float | None, metric: Metric) -> str:
+    if value is None or not metric.is_share:
+        return number(value)
+    shown = number(100 * value) if abs(value) >= 1e-5 or not value else f"{100 * value:.1e}"
+    return f"{shown if value == 1 or shown != '100' else '99.9'}%"  # so that nearly all does not read as all
 
 
-def setup(run: Run) -> str:
+def amount(value: float | None, metric: Metric) -> str:
+    unit = "" if value is None or metric.is_share else "×" if metric.unit == "x" else f" {metric.unit}"
+    return f"{figure(value, metric)}{unit}".rstrip()
+
+
+def bounds(low: float | None, high: float | None, metric: Metric) -> str:
+    return interval(low, high) and f"{figure(low, metric)} to {figure(high, metric)}"
+
+
+def estimate(result: Result, metric: Metric) -> str:
+    within = bounds(result.ci_low, result.ci_high, metric)
+    return figure(result.value, metric) + f" ({within})" * bool(within)
+
+
+def engine(run: Run) -> str:
+    found = str(run.settings.get("engine") or "")
+    return {"llamacpp": "llama.cpp", "openai": "OpenAI-compatible server", "auto": ""}.get(found, found)
+
+
+def model(run: Run) -> str:
+    """Without its owner or its folder."""
+    return PurePath(str(run.settings.get("model") or "")).name
+
+
+def setup(run: Run, *, hardware: bool = True) -> str:
     """What ran, on what."""
-    parts = [run.settings.get(name) for name in ("environment", "server", "url", "model", "engine", "dtype")]
-    branch = f"branch {run.branch}" if run.branch != MAIN_BRANCH else None
-    parts += (f"{name} {run.settings[name]}" for name in ("draft", "baseline") if run.settings.get(name))
-    return " · ".join(str(part) for part in (*parts, run.hardware, branch) if part and part != "auto")
+    settings = run.settings
+    parts = [settings.get("environment"), settings.get("server") or settings.get("url"), model(run), engine(run)]
+    parts += [
+        settings.get("dtype"),
+        *(f"{key} {PurePath(settings[key]).name}" for key in ("draft", "baseline") if settings.get(key)),
+    ]
+    parts += [hardware and run.hardware, run.branch != MAIN_BRANCH and f"branch {run.branch}"]
+    return " · ".join(str(part) for part in parts if part and part != "auto")
 
 
-def workload_labels(runs: list[Run]) -> dict[str, str]:
-    """A distinct label for each run's workload. One that looks like an earlier one says how it differs."""
-    labels: dict[str, str] = {}
-    first: dict[str, Run] = {}
+def how_it_differs(before: Run, after: Run) -> str:
+    def part(key: str) -> str:
+        value = after.identity.get(key)
+        is_hash = isinstance(value, str) and re.fullmatch("[0-9a-f]{16}", value)
+        return f"other {name(key)}" if is_hash else f"{name(key)} {'unset' if value in (None, '') else as_text(value)}"
+
+    return ", ".join(map(part, differences(before.identity, after.identity)))
+
+
+def workload_labels(runs: Sequence[Run]) -> dict[str, str]:
+    """A distinct label for each run's workload: its benchmark, and what tells it from that benchmark's others."""
+    groups: dict[str, list[Run]] = {}
     for run in runs:
-        label = f"{run.benchmark} · {setup(run)}"
-        if changed := differences(first.setdefault(label, run).identity, run.identity):
-            label += " · " + ", ".join(f"{name} {run.identity.get(name) or 'unset'}" for name in changed)
-        labels[str(run.workload_id)] = label
+        groups.setdefault(run.benchmark, []).append(run)
+    labels: dict[str, str] = {}
+    for group in groups.values():
+        for run in group:
+            parts = setup(run).split(" · ")
+            own = [part for part in parts if any(part not in setup(other).split(" · ") for other in group[:20])]
+            twin = next(other for other in group if setup(other) == setup(run))
+            label = " · ".join(filter(None, (run.benchmark, *own, how_it_differs(twin, run))))
+            labels[str(run.workload_id)] = label + f" ({len(labels) + 1})" * (label in labels.values())
     return labels
+
+
+def changed_settings(suite_name: str, settings: Mapping[str, object]) -> dict[str, object]:
+    """Those that are not at their defaults."""
+    try:
+        defaults = {key: each.default for key, each in declared(load_suite(suite_name, settings).settings).items()}
+    except InputError:
+        defaults = {}
+    return {key: value for key, value in settings.items() if as_text(value) != as_text(defaults.get(key))}
 
 
 def command(run: Run) -> str:
     """The command line that repeats the run."""
-    try:
-        defaults = {name: each.default for name, each in declared(load_suite(run.suite, run.settings).settings).items()}
-    except InputError:
-        defaults = {}
-    changed = {name: value for name, value in run.settings.items() if as_text(value) != as_text(defaults.get(name))}
     words = ["inferwatch", "run", run.suite]
-    for name, value in changed.items():
-        words += ["--set", f"{name}={as_text(value)}"]
+    for key, value in changed_settings(run.suite, run.settings).items():
+        words += ["--set", f"{key}={as_text(value)}"]
     return shlex.join(words + ([f"--branch={run.branch}"] if run.branch != MAIN_BRANCH else []))

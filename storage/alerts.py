@@ -47,6 +47,15 @@ def improvements(db: Database, since: datetime) -> list[Alert]:
     return db.select(Alert, f"FROM store.alerts WHERE kind = 'improvement' AND started_at >= ? {_NEWEST_FIRST}", since)
 
 
+def standing_in(db: Database, since: datetime, until: datetime) -> list[Alert]:
+    """The real changes that began in that time, and the earlier ones that are still open."""
+    query = f"""
+        FROM store.alerts WHERE started_at < ? AND state NOT IN ('dismissed', 'noise')
+        AND (started_at >= ? OR kind <> 'improvement' AND state IN {OPEN}) {_NEWEST_FIRST}
+    """
+    return db.select(Alert, query, until, since)
+
+
 def doubted_workloads(db: Database) -> set[str]:
     return set(db.select(lambda workload_id: str(workload_id), "FROM store.doubts"))
 

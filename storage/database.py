@@ -27,6 +27,7 @@ class Database:
         self._lock = threading.RLock()
         self._in_transaction = False
         self._snapshot_is_current = False
+        self.writes = 0  # transactions so far: while this stands still, every query has the same answer
         try:
             self._connection = connect(self.path)
         except duckdb.Error as error:
@@ -58,6 +59,7 @@ class Database:
                 raise
             else:
                 self._connection.commit()
+                self.writes += 1
             finally:
                 self._in_transaction = False
 

@@ -16,7 +16,7 @@ ORDER BY ALL""",
     "Answers that were wrong": """\
 SELECT run_id, arm, data ->> 'prompt' AS problem, data ->> 'output' AS output, data ->> 'expected' AS expected
 FROM details
-WHERE kind = 'answer' AND (data ->> 'extracted') IS DISTINCT FROM (data ->> 'expected')
+WHERE kind = 'answer' AND NOT (data ->> 'correct')::BOOLEAN
 ORDER BY run_id DESC, case_id""",
     "Runs that failed, and why": """\
 SELECT run_id, benchmark, status, started_at, error

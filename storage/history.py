@@ -6,6 +6,7 @@ from typing import Any
 
 from storage.database import Database, as_row
 from storage.records import NO_POINTS, Check, Point, Result, Series
+from storage.runs import IS_POINT
 
 
 def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Result]]) -> None:
@@ -48,11 +49,12 @@ def series_of_workload(db: Database, workload_id: str) -> list[Series]:
 
 
 def points(db: Database, series_id: str, *, confirmations: bool = False) -> list[Point]:
-    """Oldest first. A result that is unknown is no point."""
+    """Oldest first. A result that is unknown is no point, and neither is one of an excluded run."""
     query = f"""
         SELECT run_id, started_at, value, ci_low, ci_high, n, disturbed, trigger = 'confirmation' AS is_confirmation
         FROM store.results JOIN store.runs USING (run_id)
-        WHERE series_id = ? AND isfinite(value) AND (trigger NOT IN {NO_POINTS} OR is_confirmation AND ?)
+        WHERE series_id = ? AND isfinite(value) AND exclusion IS NULL
+          AND (trigger NOT IN {NO_POINTS} OR is_confirmation AND ?)
         ORDER BY started_at, run_id
     """
     return db.select(Point, query, series_id, confirmations)
@@ -68,6 +70,6 @@ def checks(db: Database, workload_id: str) -> list[tuple[str, datetime, Check]]:
     """Those of its points, oldest first, each with its run's id and start."""
     query = f"""
         SELECT run_id, started_at, name, passed, message, params FROM store.checks JOIN store.runs USING (run_id)
-        WHERE workload_id = ? AND trigger NOT IN {NO_POINTS} ORDER BY started_at, run_id, position
+        WHERE workload_id = ? AND {IS_POINT} ORDER BY started_at, run_id, position
     """
     return db.select(lambda run_id, started_at, **check: (run_id, started_at, Check(**check)), query, workload_id)

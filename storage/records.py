@@ -96,7 +96,7 @@ class Run:
     branch: str = MAIN_BRANCH
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    worker: str | None = None
+    worker: str | None = None  # while it is queued, the one that was asked for
     hardware: str | None = None
     workload_id: str | None = None
     identity: dict[str, Any] = field(default_factory=dict)
@@ -104,6 +104,7 @@ class Run:
     warnings: list[str] = field(default_factory=list)
     disturbed: bool = False
     error: str | None = None
+    exclusion: str | None = None  # why someone took it off the trends
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 from storage.database import Database, as_row
 from storage.records import CONCLUSION, MAIN_BRANCH, NO_POINTS, RERUNS, SCHEDULED, Check, Detail, Run, Sample
 
-_IS_POINT = f"status = 'succeeded' AND trigger NOT IN {NO_POINTS}"
+IS_POINT = f"status = 'succeeded' AND trigger NOT IN {NO_POINTS} AND exclusion IS NULL"
 
 
 def save(db: Database, run: Run) -> None:
@@ -50,43 +50,18 @@ def pending(db: Database) -> list[Run]:
     return db.select(Run, query)
 
 
-def count_finished(db: Database) -> int:
-    return db.select(lambda n: int(n), "SELECT count(finished_at) AS n FROM store.runs")[0]
-
-
 def recent(db: Database, limit: int) -> list[Run]:
     return db.select(Run, "FROM store.runs ORDER BY queued_at DESC LIMIT ?", limit)
 
 
-def latest_of_benchmarks(db: Database) -> list[Run]:
-    """The last run of each benchmark on main that ended by itself, apart from confirmations and comparisons."""
-    query = f"""
-        FROM store.runs
-        WHERE status IN ('succeeded', 'failed', 'lost') AND trigger NOT IN {NO_POINTS} AND branch = '{MAIN_BRANCH}'
-        QUALIFY row_number() OVER (PARTITION BY benchmark ORDER BY queued_at DESC) = 1
-        ORDER BY benchmark
-    """
-    return db.select(Run, query)
-
-
-def latest_of_workloads(db: Database) -> list[Run]:
-    """The last point of each workload, newest first."""
-    query = f"""
-        FROM store.runs WHERE {_IS_POINT}
-        QUALIFY row_number() OVER (PARTITION BY workload_id ORDER BY started_at DESC) = 1
-        ORDER BY started_at DESC
-    """
-    return db.select(Run, query)
-
-
 def first_of_workload(db: Database, workload_id: str) -> Run | None:
-    query = f"FROM store.runs WHERE workload_id = ? AND {_IS_POINT} ORDER BY started_at LIMIT 1"
+    query = f"FROM store.runs WHERE workload_id = ? AND {IS_POINT} ORDER BY started_at LIMIT 1"
     return _first(db.select(Run, query, workload_id))
 
 
 def last_of_workload(db: Database, workload_id: str, before: datetime | None = None) -> Run | None:
     query = f"""
-        FROM store.runs WHERE workload_id = ? AND {_IS_POINT} AND coalesce(started_at < ?, true)
+        FROM store.runs WHERE workload_id = ? AND {IS_POINT} AND coalesce(started_at < ?, true)
         ORDER BY started_at DESC, run_id DESC LIMIT 1
     """
     return _first(db.select(Run, query, workload_id, before))
@@ -112,12 +87,14 @@ def statuses(db: Database, benchmark: str) -> set[str]:
     return set(db.select(lambda status: str(status), query, benchmark))
 
 
-def samples(db: Database, run_id: str) -> list[Sample]:
-    return db.select(Sample, _records_of("samples"), run_id)
+def samples(db: Database, run_id: str, *metrics: str, limit: int | None = None) -> list[Sample]:
+    """Of these metrics, or of all."""
+    return db.select(Sample, f"{_records_of('samples', 'metric', metrics)} LIMIT ?", run_id, *metrics, limit)
 
 
-def details(db: Database, run_id: str) -> list[Detail]:
-    return db.select(Detail, _records_of("details"), run_id)
+def details(db: Database, run_id: str, *kinds: str, limit: int | None = None) -> list[Detail]:
+    """Of these kinds, or of all."""
+    return db.select(Detail, f"{_records_of('details', 'kind', kinds)} LIMIT ?", run_id, *kinds, limit)
 
 
 def conclusions(db: Database, run_id: str) -> list[str]:
@@ -129,8 +106,9 @@ def checks(db: Database, run_id: str) -> list[Check]:
     return db.select(Check, _records_of("checks"), run_id)
 
 
-def _records_of(table: str) -> str:
-    return f"SELECT * EXCLUDE (run_id, position) FROM store.{table} WHERE run_id = ? ORDER BY position"
+def _records_of(table: str, column: str = "", among: Sequence[str] = ()) -> str:
+    chosen = f"AND {column} IN ({', '.join('?' * len(among))})" if among else ""
+    return f"SELECT * EXCLUDE (run_id, position) FROM store.{table} WHERE run_id = ? {chosen} ORDER BY position"
 
 
 def _first(runs: list[Run]) -> Run | None:

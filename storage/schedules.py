@@ -26,7 +26,26 @@ def keep_only(db: Database, benchmarks: Collection[str]) -> None:
     """So that one which comes back is new: it has missed no slot, and is not overdue."""
     for name in db.select(lambda benchmark: str(benchmark), "SELECT benchmark FROM store.schedules"):
         if name not in benchmarks:
-            db.execute("DELETE FROM store.schedules WHERE benchmark = ?", name)
+            for table in ("schedules", "pauses"):
+                db.execute(f"DELETE FROM store.{table} WHERE benchmark = ?", name)
+
+
+def paused(db: Database) -> dict[str, datetime]:
+    """Since when."""
+    return dict(db.select(lambda benchmark, since: (benchmark, since), "FROM store.pauses"))
+
+
+def pause(db: Database, benchmark: str, moment: datetime) -> None:
+    db.execute("INSERT OR IGNORE INTO store.pauses VALUES (?, ?)", benchmark, moment)
+
+
+def resume(db: Database, benchmark: str, moment: datetime) -> None:
+    """It has then missed no slot, and is not overdue."""
+    with db.transaction():
+        if benchmark in paused(db):
+            db.execute("DELETE FROM store.pauses WHERE benchmark = ?", benchmark)
+            query = "UPDATE store.schedules SET since = ?, last_slot = ? WHERE benchmark = ?"
+            db.execute(query, moment, moment, benchmark)
 
 
 def last_results(db: Database) -> dict[str, tuple[datetime, datetime | None]]:

@@ -8,9 +8,12 @@ import hypothesis
 import pytest
 
 from bench.service.home import Home
+from bench.service.service import Service
 from bench.spec import registry
 from bench.spec.common import DEFAULT_MODEL
+from dashboard import state
 from storage.database import Database
+from tests.helpers import NO_CONFIG
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,6 +50,14 @@ def home(tmp_path):
 def db(home):
     with closing(Database(home.path)) as database:
         yield database
+
+
+@pytest.fixture
+def service(home):
+    """One whose queue is not started, bound to the pages."""
+    with closing(Service(home, NO_CONFIG)) as service:
+        state.bind(service)
+        yield service
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from bench.service.requests import RunRequest, prepare
 from bench.service.triage import triage
 from bench.spec.errors import InputError
 from bench.spec.events import Resolved
-from storage import alerts, history, runs, schedules
+from storage import alerts, browsing, history, schedules
 from storage.database import Database
 from storage.records import Result, now
 from storage.sandbox import run_query
@@ -92,7 +92,7 @@ def test_failed_runs_and_unknown_values_are_gaps(db):
     for night, value in enumerate([50, 51, None, float("nan"), 50]):
         store_result(db, night, value)
     store_result(db, 5, 0, status="failed")
-    (series,) = history.series_of_workload(db, runs.latest_of_workloads(db)[0].workload_id)
+    (series,) = history.series_of_workload(db, browsing.latest(db)[0].workload_id)
     assert [point.value for point in history.points(db, series.series_id)] == [50, 51, 50]
     assert rows(db) == []
 
@@ -100,7 +100,7 @@ def test_failed_runs_and_unknown_values_are_gaps(db):
 def test_another_cpu_is_another_series(db):
     for night in range(16):
         store_result(db, night, *((100, "A") if night < 8 else (70, "B")))
-    assert (len(runs.latest_of_workloads(db)), rows(db)) == (2, [])
+    assert (len(browsing.latest(db)), rows(db)) == (2, [])
 
 
 def test_a_change_from_zero_is_absolute(db):

@@ -134,7 +134,7 @@ def test_help_imports_nothing_slow():
 def in_process(capsys, *arguments, **settings):
     """For the commands that load torch, which takes seconds in a new process."""
     options = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
-    assert main([*map(str, arguments), *options], serve=None) == 0
+    assert main([*map(str, arguments), *options], serve=None, render=None) == 0
     return capsys.readouterr().out
 
 

@@ -1,135 +1,119 @@
 """The pages, through Streamlit's own test runner."""
 
+import io
+import re
 import shlex
-from contextlib import closing
-from pathlib import Path
+import tomllib
+from datetime import date, datetime
 
+import pyarrow.parquet
 import pytest
-from streamlit.testing.v1 import AppTest
 
-import dashboard
 from bench.cli.main import build_parser
-from bench.service.config import load_config
-from bench.service.service import Service
-from bench.spec.registry import find_metric, load_suite, suite_names
+from bench.service.answers import as_parquet
+from bench.service.outcome import Outcome
+from bench.service.recording import record
+from bench.service.requests import RunRequest, prepare
+from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import as_json
-from bench.suites.throughput import power
 from dashboard import state, words
-from dashboard.charts import GREEN, VERMILION, trend_chart
+from dashboard.suite_views.shown import side_by_side
 from storage import alerts, history, runs
-from storage.records import now
-from tests.helpers import FIRST_NIGHT, NO_CONFIG, configured, ended, eventually, started, store_run
-from tests.mock_server import mock_server
+from storage.records import Detail, now
+from tests.helpers import FIRST_NIGHT, NO_CONFIG, configured, store_run
 from tests.models import write_model
+from tests.pages import MARKUP, NAMES, charts, control, drawn, page, press, source, text
 
-MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
+pytestmark = pytest.mark.usefixtures("service")
+STALE = dict.fromkeys(("run", "alert", "workload", "metric", "baseline", "candidate", "target", "suite", "tab"), "gone")
+STALE |= {"page": "-9e9", "from": "0001-13-45", "to": "9999-12-31", "relative": "x", "margin": "x", "price": "x"}
 
 
 @pytest.fixture
-def db(home):
-    """That of a service whose queue is not started."""
-    with closing(Service(home, NO_CONFIG)) as service:
-        state.bind(service)
-        yield service.db
+def db(service):
+    return service.db
 
 
-def page(name, **parameters):
-    app = AppTest.from_file(Path(dashboard.__file__).with_name("app.py"), default_timeout=60)
-    app.switch_page(f"views/{name}.py").query_params.update(parameters)
-    return drawn(app)
+def store_failure(db, error):
+    run, _ = prepare(RunRequest("stub"), NO_CONFIG, "cli")
+    record(db, run, Outcome("failed", error), NO_CONFIG)
+    return run
 
 
-def drawn(pending):
-    app = pending.run()
-    assert not app.exception
-    return app
+@pytest.mark.parametrize("name", NAMES)
+def test_a_page_is_drawn_when_empty_after_a_failure_and_for_a_stale_link(db, name):
+    if name in ("overview", "trends", "suites", "runs", "compare"):
+        assert "Start a run here" in text(page(name))
+    store_failure(db, "it broke")
+    assert ("it broke" in text(page(name))) == (name in ("overview", "runs"))
+    for night in range(2):
+        store_run(db, night)
+    assert bool(page(name, **STALE).warning) == (name in ("alerts", "trends", "suites", "runs", "compare", "new_run"))
 
 
-def text(app):
-    return " ".join(element.value for element in app.text)
+VIEWS = {
+    "throughput": ({"prompt_tokens": 4}, "Time per token against throughput", "Time to first token"),
+    "speculative": ({"cases": 2, "p_min": 0}, "Speedup by category", "Every output equals the plain one"),
+    "lookahead": ({"cases": 2}, "Accuracy against cost", "Problems won and lost"),
+    "numerics": ({"cases": 1}, "Drift by step", "the same"),
+    "retrieval": ({"beam": 2}, "Overlap, query by query", "lost at the beam's edge"),
+}
 
 
-def html(app):
-    return " ".join(element.proto.body for element in app.get("html"))
+@pytest.mark.parametrize("keep_text", [True, False])
+@pytest.mark.parametrize("suite", VIEWS)
+def test_each_suite_has_its_view_its_headlines_and_its_trends(db, tiny, retriever_folder, suite, keep_text):
+    own, chart, phrase = VIEWS[suite]
+    own = own | ({"model": str(retriever_folder)} if suite == "retrieval" else {"model": tiny(), "output_tokens": 10})
+    own |= {"draft": tiny()} if suite == "speculative" else {}
+    _, run = (store_run(db, night, suite=suite, keep_text=keep_text, **own) for night in range(2))
+    view = page("suites")
+    assert chart in charts(view)
+    assert phrase in text(view)
+    assert all(re.search("is better.*transformers", each["title"]["subtitle"]) for each in charts(view).values())
+    if keep_text:
+        metrics = [load_suite(suite).metric(result.metric) for _, result in history.results(db, run.run_id)]
+        everything = text(page("runs", run=run.run_id, tab="results"))
+        assert all(words.heading(metric) in everything for metric in metrics)
+        assert next(each.label for each in metrics if each.headline and each.judge) in text(page("overview"))
+        assert charts(page("trends", workload=run.workload_id))
+        assert all(page("runs", run=run.run_id, tab=tab).dataframe for tab in ("details", "samples"))
 
 
-def press(app, label):
-    return drawn(next(button for button in app.button if button.label == label).click())
+def test_a_divergence_is_marked_in_its_text(db, tiny):
+    run = store_run(db, suite="speculative", model=tiny(), draft="ngram", cases=1, output_tokens=4)
+    tops = {"plain_top": [["a", -0.5]], "speculative_top": [[MARKUP, -0.5]], "verdict": "unexplained", "margin": 2.0}
+    runs.finish(db, run, details=[Detail("chat-1", "speculative", "divergence", tops, {"n_draft": 8})])
+    assert "unexplained draft length 8, margin 2.00 nats" in text(page("suites"))
+    assert side_by_side("a <b> cat sat", "a <b> car") == (
+        'a &lt;b&gt; <mark class="first">cat</mark><mark> sat</mark>',
+        'a &lt;b&gt; <mark class="first">car</mark><mark></mark>',
+    )
 
 
-@pytest.mark.parametrize("name", ["overview", "trends", "runs"])
-def test_an_empty_page_says_what_to_do(db, name):
-    assert "Start a run here" in page(name).info[0].value
-
-
-def test_every_suites_results_and_trends_are_drawn(db, tiny, retriever_folder):
-    small = {"model": tiny(), "output_tokens": 10}
-    for suite, settings in {
-        "throughput": small | {"prompt_tokens": 4},
-        "speculative": small | {"draft": tiny(), "cases": 2, "p_min": 0},
-        "lookahead": small | {"cases": 2},
-        "numerics": small | {"cases": 1, "invariant": True, "reference": tiny()},
-        "retrieval": {"model": str(retriever_folder)},
-    }.items():
-        _, run = (store_run(db, night, suite=suite, **settings) for night in range(2))
-        detail, overview = html(page("runs", run=run.run_id)), html(page("overview"))
-        for metric in set(load_suite(suite).metrics) - set(power.METRICS):
-            assert (words.heading(metric) in detail) == (metric.name != "position_acceptance")  # which is a chart
-            assert (words.heading(metric) in overview) == metric.headline
-            series = history.series_of_workload(db, run.workload_id)
-            known = [each for each in series if each.metric == metric.name and history.points(db, each.series_id)]
-            trends = page("trends", workload=run.workload_id, metric=metric.name)
-            assert len(trends.get("vega_lite_chart")) == len(known)
-
-
-def test_a_declared_server_is_chosen_in_the_form_and_its_sweep_is_drawn(home):
-    with mock_server() as server:
-        home.config.write_text(f'[servers.s]\nurl = "{server.url}"')
-        with started(home, load_config(home.config)) as service:
-            state.bind(service)
-            form = page("new_run", target="server:s")
-            for name, value in {"output_tokens": "4", "requests": "4", "max_ttft_ms": "60000"}.items():
-                form.text_input(key=f"server:s/{name}").set_value(value)
-            press(form, "Queue the run")
-            run = ended(service, runs.recent(service.db, 1)[0].run_id)
-            assert len(page("runs", run=run.run_id).get("vega_lite_chart")) == 1
-            assert "Highest concurrency within the limits" in html(page("overview"))
-            assert "--set server=s" in words.command(run)
-
-
-def test_a_regression_shows_on_the_overview_and_at_its_run_on_the_trend(db):
-    stored = [store_run(db, night, speed=100 if night < 7 else 70) for night in range(10)]
-    store_run(db, 10, speed=20, then="disturb")
+def test_a_regression_shows_first_with_its_cause_and_at_its_run_on_the_trend(db):
+    for night in range(10):
+        store_run(db, night, speed=100 if night < 7 else 70, marks={"commit": "new" if night > 6 else "old"})
     for name in ("overview", "trends", "alerts"):
         assert "Speed went from 100 to 70.0" in text(page(name))
-    (alert,) = alerts.still_open(db)
-    chart = trend_chart(history.points(db, alert.series_id), [alert], find_metric(stored[0], "speed"))
-    assert list(chart.layer[0].data["time"]) == [stored[7].started_at]
-    assert list(chart.layer[-1].data["counts"]) == [True] * 10 + [False]
+    assert re.search("1 open alert.*changed with it: commit old → new.*70.0 units/s alert", text(page("overview")))
 
 
-def test_a_gain_whose_outputs_changed_is_not_drawn_as_an_improvement(db):
-    stored = [store_run(db, night, speed=100 if night < 7 else 140) for night in range(12)]
-    (gain,) = alerts.improvements(db, stored[0].started_at)
-    drawn = history.points(db, gain.series_id), [gain], find_metric(stored[0], "speed")
-    colours = [trend_chart(*drawn, doubted=doubted).layer[0].data["colour"][0] for doubted in ([], [gain])]
-    assert colours == [GREEN, VERMILION]
-
-
-def test_the_alerts_of_a_run_are_explained_and_decided_together(db):
+def test_the_alerts_of_a_run_are_explained_decided_together_and_run_again(db):
     for night in range(10):
         slow = night > 5
         store_run(db, night, speed=100 - 30 * slow, latency=10 + 5 * slow, marks={"commit": MARKUP * slow or "abc"})
     assert "And 1 more from the same run" in text(page("overview"))
     app = page("alerts", alert=alerts.still_open(db)[0].alert_id)
-    assert "<td>commit</td><td>abc</td><td>&lt;img" in html(app)
+    assert "<td>Commit</td><td>abc</td><td>&lt;img" in source(app)
     app.text_input[0].set_value(MARKUP)
     app = press(app, "Accept as the new level")
     assert [(each.state, each.note) for each in alerts.closed(db, 9)] == [("accepted", MARKUP)] * 2
     assert MARKUP in text(app)
-    assert "No alert is open" in page("alerts").info[0].value
-    press(app, "Reopen")
+    assert "No alert is open" in text(page("alerts"))
+    press(press(app, "Reopen"), "Run again")
     assert [each.state for each in alerts.still_open(db)] == ["confirmed"] * 2
+    assert [run.settings["speed"] for run in runs.pending(db)] == [70]
 
 
 def test_faster_with_other_outputs_is_not_shown_as_better(db, tmp_path):
@@ -137,72 +121,101 @@ def test_faster_with_other_outputs_is_not_shown_as_better(db, tmp_path):
     small = {"suite": "numerics", "cases": 1, "batch_sizes": 1, "concurrency": 1, "output_tokens": 4}
     for night in range(9):
         store_run(db, first + night, speed=100 if night < 5 else 170, model=str(tmp_path))
-    assert "Better this week" in [each.value for each in page("overview").subheader]
+    assert "Better this week" in text(page("overview"))
     for seed in (0, 1):
         store_run(db, first + 4 + seed, model=write_model(tmp_path, seed=seed), **small)
-    overview = page("overview")
-    assert "Better this week" not in [each.value for each in overview.subheader]
-    assert "It may be no gain" in text(overview)
-    assert "Pinned output" in html(page("alerts"))
+    assert "Better this week" not in text(page("overview"))
+    assert "It may be no gain" in text(page("overview"))
+    assert '<mark class="first">' in source(page("alerts"))
 
 
-def test_a_broken_config_and_a_failed_delivery_show_on_the_overview(home):
-    with started(home, configured(home, 'notify = ["env:NOT_SET"]')) as service:
-        state.bind(service)
-        store_run(service.db, speed=5)
-        service.notify(now())
-        home.config.write_text("timezon = 'UTC'")
-        eventually(lambda: service.config_error)
-        shown = text(page("overview"))
-        assert "Did you mean 'timezone'" in shown
-        assert "NOT_SET is not set" in shown
-        assert "NOT_SET is not set" in html(page("alerts"))
-
-
-def test_a_models_text_is_never_read_as_markup(db):
-    run = store_run(db, text=MARKUP, model=MARKUP)
-    for app in (page("overview"), page("runs", run=run.run_id)):
-        assert MARKUP in text(app)
-        assert "<img" not in html(app)
-        assert not any("site.example" in element.value for element in (*app.markdown, *app.caption, *app.title))
+def test_users_text_is_never_read_as_markup(db):
+    marks = {"labels": {MARKUP: MARKUP}, "commit": MARKUP}
+    run = [store_run(db, night, text=MARKUP, model=MARKUP.replace("/", ""), marks=marks) for night in range(2)][1]
+    state.service().exclude(store_run(db, 3).run_id, MARKUP)
+    store_failure(db, MARKUP)
+    shown = [page(name) for name in NAMES] + [page("runs", run=each.run_id) for each in runs.recent(db, 9)]
+    for app in (*shown, page("runs", run=run.run_id, tab="settings")):
+        assert "<img src=x" not in source(app)
+        assert not any("site.example" in each.value for each in (*app.markdown, *app.caption, *app.title, *app.warning))
+    assert all(MARKUP in text(app) for app in shown[len(NAMES) :])
 
 
 def test_the_command_on_a_runs_page_repeats_it(db):
     run = store_run(db, text="a 'b' $(c)", size=3, branch="-x")
-    command = words.command(run)
-    arguments = build_parser().parse_args(shlex.split(command)[1:])
+    arguments = build_parser().parse_args(shlex.split(words.command(run))[1:])
     again = store_run(db, 1, branch=arguments.branch, **dict(pair.split("=", 1) for pair in arguments.set))
     assert (again.workload_id, again.settings) == (run.workload_id, run.settings)
 
 
-def test_workloads_that_look_alike_say_how_they_differ(db):
-    first, second = words.workload_labels([store_run(db), store_run(db, size=2)]).values()
-    assert second == f"{first} · size 2"
+def test_runs_are_found_by_any_of_their_words(db):
+    store_run(db, marks={"labels": {"pr": "Fix-Cache"}}, size=77)
+    store_run(db, 1, text="100%")
+    found = {
+        words: source(page("runs", find=words)).count("runs?run=") for words in ("", "fix-cache 77", "%", "size", "'")
+    }
+    assert found == {"": 2, "fix-cache 77": 1, "%": 1, "size": 0, "'": 0}
 
 
-def test_the_form_of_every_suite_queues_its_defaults(db):
+def test_two_runs_are_compared_whatever_their_suites(db, tiny):
+    ids = [
+        store_run(db, night, speed=speed).run_id for night, speed in enumerate((100, 101, 99, 100, 102, 98, 100, 60))
+    ]
+    assert re.search(r"worse.*Speed \(units/s\) 100 60.0 -40.0%.*Speed 100.0 60.0", text(page("compare")))
+    other = store_run(db, 9, suite="throughput", model=tiny(), prompt_tokens=4, output_tokens=2).run_id
+    assert re.search(
+        "no verdict.*What differs.*Time per token", text(page("compare", baseline=ids[0], candidate=other, all="1"))
+    )
+
+
+def test_the_form_of_every_suite_queues_its_defaults_once_on_a_double_click(db, monkeypatch):
+    monkeypatch.setattr("bench.service.service.DOUBLE_CLICK_SECONDS", 600)
     for suite in suite_names():
-        press(page("new_run", target=suite), "Queue the run")
+        for _ in range(2):
+            press(page("new_run", target=suite), "Queue the run")
         assert runs.recent(db, 1)[0].settings == as_json(load_suite(suite).settings())
+    assert len(runs.pending(db)) == len(suite_names())
 
 
-def test_the_form_keeps_a_wrong_value_and_explains_it(db):
-    app = page("new_run", target="stub")
-    app.text_input(key="stub/size").set_value("big")
-    assert "size must be a whole number" in text(press(app, "Queue the run"))
-    assert (app.text_input(key="stub/size").value, runs.pending(db)) == ("big", [])
+def test_the_form_shows_each_error_beside_its_field_and_keeps_the_value(db):
+    app = page("new_run", target="retrieval")
+    control(app.text_input, "List length").set_value("big")
+    app = press(app, "Queue the run")
+    (column,) = [each for each in app.columns if "must be a whole number" in source(each)]
+    assert (column.text_input[0].value, runs.pending(db)) == ("big", [])
+    app = drawn(column.text_input[0].set_value("50"))
+    assert [each.text_input[0].label for each in app.columns if "lists hold 20 URLs" in source(each)] == ["List length"]
 
 
-def test_a_queued_run_is_cancelled_from_its_page(db):
-    press(page("new_run", target="stub"), "Queue the run")
-    (run,) = runs.pending(db)
-    press(page("runs", run=run.run_id), "Cancel the run")
-    assert runs.find(db, run.run_id).status == "cancelled"
+def test_the_form_starts_from_a_run_and_its_toml_declares_the_same_work(db, home):
+    run = store_run(db, size=3, text='say "hi"')
+    app = page("new_run", target=f"run:{run.run_id}", worker=state.service().workers()[0].name)
+    app = drawn(control(app.text_input, "Speed").set_value("55"))
+    (benchmark,) = configured(home, app.code[0].value).declared.values()
+    assert tomllib.loads(app.code[0].value)["benchmarks"]["stub-1"]["schedule"] == "0 2 * * *"
+    press(app, "Queue the run")
+    (queued,) = runs.pending(db)
+    assert queued.settings == run.settings | {"speed": 55} == as_json(load_suite("stub").parse(benchmark.settings))
+    assert queued.worker == state.service().workers()[0].name
+    press(page("runs", run=queued.run_id), "Cancel the run")
+    assert runs.find(db, queued.run_id).status == "cancelled"
 
 
-def test_the_sql_page_shows_rows_or_the_error(db):
+def test_the_sql_page_shows_rows_a_chart_or_the_error(db):
     store_run(db)
     app = press(page("sql"), "Run the query")
     assert list(app.dataframe[0].value["value"]) == [100]
+    assert "series_id varchar" in text(app)
+    assert list(charts(page("sql", query='SELECT started_at, value AS "a.b" FROM results', show="chart"))) == [
+        "a.b by started_at"
+    ]
     app.text_area[0].set_value("FROM nowhere")
-    assert "nowhere does not exist" in press(app, "Run the query").code[0].value
+    assert "nowhere does not exist" in text(press(app, "Run the query"))
+
+
+def test_a_parquet_download_keeps_the_types(db):
+    query = """SELECT 9007199254740993 AS n, 0.1::DOUBLE AS x, true AS b, '=1' AS s, NULL::INT AS unknown, [1] AS list,
+        TIMESTAMP '2026-01-02 03:04:05.5' AS t, DATE '2026-01-02' AS d, 2::HUGEINT << 80 AS huge"""
+    (row,) = pyarrow.parquet.read_table(io.BytesIO(as_parquet(state.service().sql(query)))).to_pylist()
+    moment = datetime(2026, 1, 2, 3, 4, 5, 500_000)  # noqa: DTZ001 - as in the views
+    assert list(row.values()) == [2**53 + 1, 0.1, True, "=1", None, "[1]", moment, date(2026, 1, 2), str(2**81)]

@@ -14,6 +14,7 @@ from bench.spec.errors import InputError, RunError
 from bench.spec.quantities import DEFAULT_MARGIN
 
 if TYPE_CHECKING:
+    from bench.service.reports import Render
     from bench.service.service import Service
 
 # Serves the pages and the API of a service on a host and port, until it is told to stop.
@@ -79,6 +80,16 @@ def build_parser() -> argparse.ArgumentParser:
     sql.add_argument("query", help="DuckDB SQL over views such as runs, results, samples and alerts")
     sql.add_argument("--format", choices=("table", "csv", "json"), default="table")
 
+    report = command("report", "write an HTML report of some days, or of two runs", settings=False, json=False)
+    report.add_argument("--from", dest="since", metavar="DAY", help="such as 2026-03-01 (default: a week before --to)")
+    report.add_argument(
+        "--to", dest="until", metavar="DAY", help="the last day, in the config's timezone (default: today)"
+    )
+    report.add_argument("--compare", nargs=2, metavar="RUN", help="the ids of a baseline and a candidate, instead")
+    report.add_argument("--margin", default=DEFAULT_MARGIN, help="of that comparison (default: %(default)s)")
+    report.add_argument("--hourly-price", type=float, metavar="PRICE", help="of every machine (default: the config's)")
+    report.add_argument("-o", "--output", metavar="FILE", help="default: a name with the days or the runs in it")
+
     generate = command("generate", "stream one answer; --set method=greedy, sample, speculative or lookahead")
     generate.add_argument("prompt")
 
@@ -86,7 +97,7 @@ def build_parser() -> argparse.ArgumentParser:
     search.add_argument("queries", nargs="+", metavar="QUERY")
 
     index = command("index", "build a small generative retriever from a corpus", json=False)
-    index.add_argument("corpus", help="JSONL, JSON, CSV or Parquet with a url column, and title or text")
+    index.add_argument("corpus", help="JSONL, JSON, CSV or Parquet with a url or id column, and title or text")
     index.add_argument("folder", help="where to write it; must be new")
     return parser
 
@@ -124,8 +135,8 @@ def _add_transcript_actions(parser: argparse.ArgumentParser, places: argparse.Ar
         action.add_argument("--json", action="store_true", help="print JSON")
 
 
-def main(argv: Sequence[str] | None, serve: Serve) -> int:
-    defaults = argparse.Namespace(home=None, config=None, serve=serve)
+def main(argv: Sequence[str] | None, serve: Serve, render: "Render") -> int:
+    defaults = argparse.Namespace(home=None, config=None, serve=serve, render=render)
     arguments = build_parser().parse_args(argv, defaults)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text must not crash a terminal that only has ASCII
         sys.stdout.reconfigure(errors="backslashreplace")

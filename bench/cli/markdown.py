@@ -4,15 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bench.service import explaining
 from bench.service.comparison.rows import Comparison, Row
-from bench.spec.display import SHARE, change_words, literal, number
-
-_HEADINGS = {
-    "better": "better",
-    "worse": "worse",
-    "same": "the same within {margin}",
-    "no worse": "not worse by {margin} or more",
-    "inconclusive": "inconclusive",
-}
+from bench.spec.display import SHARE, literal, number
 
 
 def as_markdown(found: Comparison) -> str:
@@ -21,8 +13,7 @@ def as_markdown(found: Comparison) -> str:
 
 def _paragraphs(found: Comparison) -> Iterator[str]:
     margin = f"{100 * found.margin:g}%"
-    heading = "a run failed" if found.error else "a check failed" if found.failed_checks else _HEADINGS[found.verdict]
-    yield f"### {literal(found.benchmark)}: {heading.format(margin=margin)}"
+    yield f"### {literal(found.benchmark)}: {found.in_words()}"
     yield f"Candidate {literal(found.candidate)} against baseline {literal(found.baseline)}."
     if found.error:
         yield literal(found.error)
@@ -40,11 +31,7 @@ def _paragraphs(found: Comparison) -> Iterator[str]:
 
 
 def _cells(row: Row) -> Sequence[str]:
-    change = ""
-    if row.baseline is not None and row.candidate is not None:
-        # Equal values every time do not show that they never vary.
-        bounds = (None, None) if row.change_low == row.change_high else (row.change_low, row.change_high)
-        change = change_words(row.baseline, row.candidate - row.baseline, *bounds, row.unit)
+    change = row.change()
     name = f"{row.label} ({row.unit})" if row.unit not in ("", SHARE) else row.label
     verdict = f"**{row.verdict}**" if row.verdict in ("better", "worse") else row.verdict
     return (

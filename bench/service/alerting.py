@@ -37,7 +37,7 @@ class _Found:
 
 def update(db: Database, workload_id: str, config: Config) -> None:
     latest = runs.last_of_workload(db, workload_id)
-    if not latest or latest.branch != MAIN_BRANCH:
+    if latest and latest.branch != MAIN_BRANCH:
         return
 
     @cache
@@ -47,14 +47,14 @@ def update(db: Database, workload_id: str, config: Config) -> None:
         return run
 
     stored = alerts.of_workload(db, workload_id)
-    judged = list(_judged(db, latest, stored, config))
+    judged = list(_judged(db, latest, stored, config)) if latest else []  # every run may have been excluded
     found = [*_changes(db, judged, run_of), *_failed_checks(db, workload_id, run_of)]
     current, gone = _reconciled(stored, found)
     alerts.save(db, [alert for alert in current if alert not in stored])
     for alert in gone:
         alerts.delete(db, alert.alert_id)
     # A series that the benchmark no longer measures would get nothing from another run.
-    live = (each for each in judged if each.points and each.points[-1].started_at >= latest.started_at)  # type: ignore[operator]
+    live = (each for each in judged if each.points and each.points[-1].started_at >= latest.started_at)  # type: ignore[operator, union-attr]
     alerts.set_doubt(db, workload_id, any(_is_in_doubt(each, current) for each in live))
 
 

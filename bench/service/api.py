@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -17,6 +18,7 @@ import bench
 from bench.service.comparison.stored import compare_stored
 from bench.service.outcome import Outcome
 from bench.service.recording import record
+from bench.service.reports import Render, ReportRequest
 from bench.service.requests import RUN_ID, RunRequest
 from bench.service.service import Service
 from bench.spec.errors import InputError
@@ -33,7 +35,7 @@ MAX_BODY_BYTES = 1 << 20
 class Call:
     service: Service
     body: dict[str, Any]
-    id: str  # of the run or the alert in the path
+    id: str  # of the run, the alert or the schedule in the path
     is_owner: bool  # it showed the token from the data directory
 
 
@@ -100,6 +102,25 @@ def compare(call: Call) -> dict[str, Any]:
     return compare_stored(call.service.db, call.body.get("runs"), margin, call.service.config).to_json()
 
 
+def exclusion(call: Call) -> dict[str, Any]:
+    read_run(call)
+    if call.body.keys() != {"reason"}:
+        raise InputError('send {"reason": "…"}, or {"reason": null} to have the run count again.')
+    call.service.exclude(call.id, call.body["reason"])
+    return read_run(call)
+
+
+def pause(call: Call) -> dict[str, Any]:
+    if call.body.keys() != {"paused"} or not isinstance(call.body["paused"], bool):
+        raise InputError('send {"paused": true}, or false.')
+    call.service.scheduler.pause(call.id, call.body["paused"])
+    return {"benchmark": call.id, **call.body}
+
+
+def report(render: Render, call: Call) -> dict[str, Any]:
+    return {"html": render(call.service.db, call.service.config, ReportRequest.from_json(call.body))}
+
+
 def sql(call: Call) -> dict[str, Any]:
     if not isinstance(query := call.body.get("query"), str):
         raise InputError('send {"query": "SELECT …"}.')
@@ -110,7 +131,7 @@ def not_found(_call: Call) -> dict[str, Any]:
     raise HTTPException(404, "there is no such route.")
 
 
-def routes(service: Service) -> list[Route]:
+def routes(service: Service, render: Render) -> list[Route]:
     def route(path: str, methods: str, handler: Callable[[Call], dict[str, Any]]) -> Route:
         async def endpoint(request: Request) -> JSONResponse:
             try:
@@ -134,6 +155,9 @@ def routes(service: Service) -> list[Route]:
         route("/runs/{id}", "PUT", hand_over),
         route("/runs/{id}/log", "GET", read_log),
         route("/runs/{id}/cancel", "POST", cancel),
+        route("/runs/{id}/exclusion", "POST", exclusion),
+        route("/schedules/{id}", "POST", pause),
+        route("/report", "POST", partial(report, render)),
         route("/alerts", "GET", list_alerts),
         route("/alerts/{id}", "POST", triage),
         route("/compare", "POST", compare),

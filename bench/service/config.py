@@ -1,6 +1,7 @@
 """Reads and checks inferwatch.toml."""
 
 import contextlib
+import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -33,6 +34,8 @@ _KEYS = (
     "dashboard_url",
     "min_change",
     "confirm",
+    "hourly_price",
+    "currency",
     "environments",
     "servers",
     "benchmarks",
@@ -97,6 +100,8 @@ class Config:
     min_change: float | None = None  # None: the detector's own
     gap: timedelta = timedelta(hours=1)  # between observations that count as independent
     reruns_per_day: int = 8
+    hourly_price: dict[str, float] = field(default_factory=dict)  # by the name of a server, or of hardware
+    currency: str = "USD"
     path: Path | None = None  # of the file to follow
     text: str = field(default="", repr=False)
 
@@ -139,6 +144,8 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
             _dashboard_url(document["dashboard_url"]) if "dashboard_url" in document else "",
             parse_percent("min_change", document["min_change"]) if "min_change" in document else None,
             **_confirm(document.get("confirm", {})),
+            hourly_price=_prices(document.get("hourly_price", {})),
+            currency=typed(document.get("currency", Config.currency), str, "currency", 'text, such as "EUR"'),
             path=path.absolute() if path.is_file() else None,  # a pipe can be read only once
             text=text,
         )
@@ -221,6 +228,14 @@ def _confirm(value: object) -> dict[str, Any]:
         if type(reruns) is not int or not 0 <= reruns <= MAX_RERUNS:
             raise InputError(f"runs_per_day must be a whole number from 0 to {MAX_RERUNS}; got {reruns!r}.")
         return {"gap": parse_duration("gap", table["gap"]) if "gap" in table else Config.gap, "reruns_per_day": reruns}
+
+
+def _prices(value: object) -> dict[str, float]:
+    table = typed(value, dict, "hourly_price", 'a table by server or hardware, such as { staging = 9.8, "H100" = 2.5 }')
+    for name, price in table.items():
+        if type(price) not in (int, float) or not 0 < price < math.inf:
+            raise InputError(f"hourly_price: {name} must be a number above 0; got {price!r}.")
+    return dict(table)
 
 
 def _zone(value: object) -> ZoneInfo:

@@ -1,7 +1,6 @@
 """Starts queued runs as their slots come free, and sees each to its end."""
 
 import logging
-import platform
 import threading
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +12,7 @@ from bench.service.outcome import Outcome
 from bench.service.recording import record
 from bench.service.requests import with_inputs
 from bench.service.slots import Reservation, Slots
+from bench.service.workers import local_worker
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Progress
 from bench.spec.job import Job
@@ -46,6 +46,7 @@ class Dispatcher:
     def configure(self, config: Config) -> None:
         """For the runs that have not started yet."""
         self._config, self._slots = config, Slots(find_gpus(config.gpus), config.servers, config.environments)
+        self.worker = local_worker(self._slots.gpus)
         self.wake()
 
     def start(self) -> None:
@@ -111,7 +112,7 @@ class Dispatcher:
 
     def _start(self, queued: Run, reservation: Reservation) -> None:
         try:
-            runs.save(self._db, replace(queued, status="running", started_at=now(), worker=platform.node()))
+            runs.save(self._db, replace(queued, status="running", started_at=now(), worker=self.worker.name))
         except BaseException:
             reservation.release()
             raise

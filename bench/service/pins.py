@@ -23,9 +23,8 @@ def pinned_run(db: Database, run: Run) -> Run | None:
         for alert in alerts.of_workload(db, workload_id)
         if alert.state == "accepted" and find_metric(run, str(alert.metric)).pinned
     ]
-    if accepted:
-        return runs.find(db, str(max(accepted, key=lambda alert: alert.started_at).run_id))
-    return runs.first_of_workload(db, workload_id)
+    pins = (runs.find(db, str(alert.run_id)) for alert in sorted(accepted, key=lambda each: each.started_at)[::-1])
+    return next((pin for pin in pins if pin and not pin.exclusion), None) or runs.first_of_workload(db, workload_id)
 
 
 def against_pin(db: Database, suite: Suite[Any], run: Run, details: Sequence[Detail]) -> list[Result | Detail]:

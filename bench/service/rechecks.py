@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from bench.service.config import Config
 from bench.service.cron import Cron
-from storage import alerts, runs
+from storage import alerts, runs, schedules
 from storage.database import Database
 from storage.records import MAIN_BRANCH, NO_POINTS, PENDING, RERUNS, SCHEDULED, Run, Trigger
 
@@ -19,7 +19,7 @@ def due(db: Database, config: Config, moment: datetime) -> Iterator[tuple[Run, T
     for run in runs.active_since(db, moment - max(2 * DAY, config.gap * (config.reruns_per_day + 1))):
         by_benchmark[run.benchmark].append(run)
     doubted, benchmarks = alerts.doubted_workloads(db), config.benchmarks
-    for name in by_benchmark.keys() & benchmarks.keys():
+    for name in by_benchmark.keys() & benchmarks.keys() - schedules.paused(db).keys():
         if found := next_rerun(by_benchmark[name], doubted, benchmarks[name].schedule, config, moment):
             point, trigger = found
             yield runs.find(db, point.run_id) or point, trigger  # with its facts
@@ -37,7 +37,7 @@ def next_rerun(
         return None
     points = {run.workload_id: run for run in own if run.status == "succeeded" and run.trigger not in NO_POINTS}
     for workload_id, point in points.items():
-        is_spoilt = point.disturbed and point.trigger in (*SCHEDULED, "repeat")
+        is_spoilt = point.disturbed and not point.exclusion and point.trigger in (*SCHEDULED, "repeat")
         if not is_spoilt and workload_id not in doubted:
             continue
         # Re-runs that failed have no workload, and wait and count like the others. A repeat brings no new budget.

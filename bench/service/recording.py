@@ -50,6 +50,7 @@ def report(db: Database, run_id: str) -> dict[str, Any]:
         "suite": run.suite,
         "status": run.status,
         "error": run.error,
+        "exclusion": run.exclusion,
         "conclusions": runs.conclusions(db, run_id),
         "warnings": run.warnings,
         "checks": [asdict(check) for check in runs.checks(db, run_id)],

@@ -31,11 +31,14 @@ class RunRequest:
     labels: dict[str, str] = field(default_factory=dict)
     commit: str | None = None
     branch: str | None = None
+    worker: str | None = None  # None: any
 
     def __post_init__(self) -> None:
         if not isinstance(self.settings, dict) or not isinstance(self.labels, dict):
             raise InputError('settings and labels are objects, such as {"cases": 8}.')
-        named = [text for text in (self.suite, self.benchmark, self.commit, self.branch) if text is not None]
+        named = [
+            text for text in (self.suite, self.benchmark, self.commit, self.branch, self.worker) if text is not None
+        ]
         for text in (*named, *self.labels, *self.labels.values()):
             if not isinstance(text, str) or not text.isprintable() or len(text) > MAX_LABEL:
                 raise InputError(f"names and labels are one line of at most {MAX_LABEL} characters; got {text!r:.80}.")
@@ -103,6 +106,7 @@ def new_run(benchmark: str, suite: str, trigger: Trigger, settings: dict[str, An
         settings=settings,
         queued_at=queued_at,
         labels=request.labels,
+        worker=request.worker or None,
         commit=request.commit or None,
         branch=request.branch or MAIN_BRANCH,
     )

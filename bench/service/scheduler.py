@@ -9,6 +9,7 @@ from apscheduler.triggers.base import BaseTrigger
 
 from bench.service.benchmarks import Benchmark
 from bench.service.cron import Cron
+from bench.spec.errors import unknown
 from storage import runs, schedules
 from storage.database import Database
 from storage.records import SCHEDULED, now
@@ -44,6 +45,16 @@ class Scheduler:
         if self._timer.running:
             self._arm()
 
+    def active(self) -> list[tuple[Benchmark, Cron]]:
+        """The schedules that are not paused."""
+        paused = schedules.paused(self._db)
+        return [(benchmark, cron) for benchmark, cron in self.schedules if benchmark.name not in paused]
+
+    def pause(self, benchmark: str, is_paused: bool) -> None:
+        if benchmark not in (names := [each.name for each, _ in self.schedules]):
+            raise unknown("schedule", benchmark, names)
+        (schedules.pause if is_paused else schedules.resume)(self._db, benchmark, now())
+
     def every(self, seconds: float, routine: Callable[[], None]) -> None:
         """From the start on, and never twice at once."""
         self._timer.add_job(routine, "interval", seconds=seconds, next_run_time=now(), **_ALWAYS)
@@ -56,7 +67,7 @@ class Scheduler:
                     schedules.begin(self._db, benchmark.name, str(cron), moment)
                 elif cron.next_after(last) <= moment:
                     schedules.save_last_slot(self._db, benchmark.name, moment)
-                    if not self._is_waiting(benchmark):
+                    if not self._is_waiting(benchmark) and benchmark.name not in schedules.paused(self._db):
                         self._enqueue(benchmark)
 
     def _arm(self) -> None:

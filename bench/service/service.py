@@ -1,6 +1,8 @@
 """The one object that pages, routes and commands call while the service runs."""
 
 import secrets
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +15,7 @@ from bench.service import notices, rechecks, staleness
 from bench.service.benchmarks import Benchmark
 from bench.service.config import Config
 from bench.service.dispatcher import Dispatcher
+from bench.service.exclusion import exclude
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.recording import record, report
@@ -20,7 +23,8 @@ from bench.service.reloading import LiveConfig
 from bench.service.requests import RunRequest, again, new_run, prepare
 from bench.service.scheduler import Scheduler
 from bench.service.triage import triage
-from bench.spec.errors import InputError
+from bench.service.workers import Worker
+from bench.spec.errors import InputError, unknown
 from bench.spec.events import Progress
 from storage import runs
 from storage.database import Database
@@ -29,6 +33,7 @@ from storage.sandbox import MAX_ROWS, Answer, run_query
 
 RELOAD_SECONDS = 2.0
 WATCH_SECONDS = 10.0
+DOUBLE_CLICK_SECONDS = 3.0
 LOG_TAIL_BYTES = 64 << 10
 
 
@@ -40,6 +45,8 @@ class Service:
         self.url = ""  # of its pages, once they are served
         self.token = secrets.token_urlsafe(32)
         self._with_starters = starters
+        self._clicks = threading.Lock()
+        self._last_click: tuple[RunRequest | None, str, float] = None, "", 0.0
         self._live = LiveConfig(config, self._reconfigure)
         with ExitStack() as resources:
             try:
@@ -81,11 +88,28 @@ class Service:
 
     def submit(self, request: RunRequest, trigger: Trigger) -> str:
         self._live.refresh()  # the caller may just have declared what it asks for
+        if request.worker and request.worker not in (names := [each.name for each in self.workers()]):
+            raise unknown("worker", request.worker, names)
         return self._queue(request, trigger)
+
+    def submit_once(self, request: RunRequest) -> str:
+        """For a button: the same request again within moments is a double click, and gets the same run."""
+        with self._clicks:
+            last, run_id, moment = self._last_click
+            if request != last or time.monotonic() - moment > DOUBLE_CLICK_SECONDS:
+                run_id = self.submit(request, "dashboard")
+                self._last_click = request, run_id, time.monotonic()
+            return run_id
+
+    def workers(self) -> list[Worker]:
+        return [self._dispatcher.worker]
+
+    def exclude(self, run_id: str, reason: object) -> None:
+        exclude(self.db, run_id, reason, self.config)
 
     def watch(self, moment: datetime) -> None:
         """Does what the passing of time calls for, apart from the schedules' own slots."""
-        staleness.update(self.db, {each.name: cron for each, cron in self.scheduler.schedules}, moment)
+        staleness.update(self.db, {each.name: cron for each, cron in self.scheduler.active()}, moment)
         for run, trigger in rechecks.due(self.db, self.config, moment):
             self._queue_unattended(again(run), trigger)
 

@@ -32,12 +32,16 @@ def suite_source(name: str) -> str:
 
 def load_suite(name: str, settings: Mapping[str, object] | None = None) -> Suite[Any]:
     """With settings, the form of it that they ask for."""
-    source = suite_source(name)
+    return _declaration(name, suite_source(name)).form_for(settings or {})
+
+
+@cache
+def _declaration(name: str, source: str) -> Suite[Any]:
     try:
         suite: Suite[Any] = _entries()[name].load()
     except (ImportError, AttributeError) as error:
         raise InputError(f"suite {name!r} cannot be loaded from {source}: {error}. Reinstall it.") from error
-    return suite.form_for(settings or {})
+    return suite
 
 
 def find_metric(run: Run, name: str, params: Collection[str] = ()) -> Metric:

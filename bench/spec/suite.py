@@ -68,6 +68,7 @@ class Suite(Generic[S]):
     against_baseline: Callable[[Sequence[Detail], Sequence[Detail]], Iterable[Result | Detail]] | None = None
     # Parameters that split a result into parts. The parts are context: no headline, and no alert.
     breakdowns: tuple[str, ...] = ()
+    common: tuple[str, ...] = ()  # the settings that a form shows first. Without any: the model, and its own.
     needs: tuple[Ability, ...] = (Ability.LOGITS,)  # of its engine
     served: "Suite[Any] | None" = None  # its form for servers, with settings and metrics of its own
 

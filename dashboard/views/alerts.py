@@ -3,41 +3,40 @@ from datetime import timedelta
 import streamlit as st
 
 from bench.service import notices
-from bench.spec.display import when
-from dashboard import alert_cards, widgets
+from dashboard import alert_cards, grouping, widgets
 from dashboard.state import service
 from storage import alerts
 from storage.records import now
 
-MAX_CARDS = 10
+MAX_CARDS = 4
+MAX_LINES = 30
 MAX_CLOSED = 500
 
 db = service().db
 
-st.title("Alerts", anchor=False)
+st.title("Regressions", anchor=False)
 if linked := st.query_params.get("alert"):
     if (alert := alerts.find(db, linked)) and alert.kind != "improvement":
         related = [each for each in alerts.of_run(db, alert.group) if each.kind != "improvement"]
         standing = [each for each in related if each.state != "dismissed"]
-        alert_cards.card(alert_cards.grouped(standing or related or [alert])[0])
+        alert_cards.card(grouping.grouped(standing or related or [alert])[0])
         st.page_link("views/alerts.py", label="All alerts", icon=":material/arrow_back:")
         st.stop()
     st.warning("There is no such alert in this data directory. These are the alerts that it has.")
 
 if failed := notices.undelivered(db, now()):
-    st.subheader("Notices that have not arrived")
+    st.subheader("Notices that have not arrived", anchor=False)
     rows = [
-        (each.title, each.target, str(each.attempts), when(each.next_try_at) or "given up", str(each.error))
+        (each.title, each.target, str(each.attempts), widgets.when(each.next_try_at) or "given up", str(each.error))
         for each in failed
     ]
     widgets.plain_table(("Notice", "To", "Tries", "Next try", "Why"), rows)
     st.button("Send them again now", on_click=service().send_again, disabled=not service().config.notify)
 
-groups = alert_cards.grouped(alerts.still_open(db))
+groups = grouping.grouped(alerts.still_open(db))
 for group in groups[:MAX_CARDS]:
     alert_cards.card(group)
-for group in groups[MAX_CARDS:]:
-    alert_cards.summary(group)
+alert_cards.summaries(groups[MAX_CARDS:])
 if groups:
     st.caption(
         "In brackets: the 95% interval of the change. A suspected change is measured again, and is sent out only if "
@@ -46,17 +45,14 @@ if groups:
 else:
     st.info("No alert is open.")
 
-if better := alert_cards.grouped(alerts.improvements(db, now() - timedelta(days=30))):
-    st.subheader("Improvements in the last 30 days")
-    for group in better:
-        alert_cards.summary(group)
+if better := grouping.grouped(alerts.improvements(db, now() - timedelta(days=30))):
+    st.subheader("Improvements in the last 30 days", anchor=False)
+    alert_cards.summaries(better[:MAX_LINES])
 
 closed = alerts.closed(db, MAX_CLOSED)
-if real := alert_cards.grouped([alert for alert in closed if alert.state != "dismissed"]):
-    st.subheader("Closed")
-    for group in real[: 3 * MAX_CARDS]:
-        alert_cards.summary(group)
-if dismissed := alert_cards.grouped([alert for alert in closed if alert.state == "dismissed"]):
+if real := grouping.grouped([alert for alert in closed if alert.state != "dismissed"]):
+    st.subheader("Closed", anchor=False)
+    alert_cards.summaries(real[:MAX_LINES])
+if dismissed := grouping.grouped([alert for alert in closed if alert.state == "dismissed"]):
     with st.expander("Suspicions that later runs did not bear out"):
-        for group in dismissed[: 3 * MAX_CARDS]:
-            alert_cards.summary(group)
+        alert_cards.summaries(dismissed[:MAX_LINES])

@@ -1,74 +1,159 @@
+import re
 from typing import Any
 
 import streamlit as st
+import tomli_w
+from streamlit.delta_generator import DeltaGenerator
 
+from bench.service.benchmarks import checked_settings
+from bench.service.cron import Cron
+from bench.service.reach import require_declared
 from bench.service.requests import RunRequest, expand
+from bench.service.toml_tables import NAME
 from bench.spec.common import RunSettings
 from bench.spec.errors import InputError
 from bench.spec.registry import load_suite, suite_names
-from bench.spec.sampling import Sampling
-from bench.spec.servers import ServedSettings
-from bench.spec.settings import Setting, as_text, declared
-from dashboard import widgets
+from bench.spec.settings import Setting, as_json, as_text, declared
+from bench.spec.suite import on_server
+from dashboard import linked, widgets, words
 from dashboard.state import service
+from storage import browsing, runs
 
 COLUMNS = 3
-RARE = {*declared(RunSettings), *declared(ServedSettings), *declared(Sampling)} - {"model", "dtype"}
-SERVER = "server:"  # no suite or benchmark has a colon in its name
+EARLIER_RUNS = 20
+RUN = "run:"  # no suite or benchmark has a colon in its name
+
+db, config = service().db, service().config
+places: dict[str, DeltaGenerator] = {}  # under each field, for its error
+errors: dict[str, str] = {}
 
 
 def field(setting: Setting, value: Any, key: str) -> object:
+    label, help = words.capital(words.name(setting.name)), f"`{setting.name}`: {setting.help}"
+    declarations = {
+        "environment": ([*config.environments], "Inferwatch's own"),
+        "baseline": ([*config.servers], "None"),
+    }
     if setting.item_type is bool:
-        return st.checkbox(setting.name, setting.parse(value), key=key, help=setting.help)
-    if setting.name == "environment":
-        names = ["", *service().config.environments]
-        own = "Inferwatch's own"
-        return st.selectbox(
-            setting.name, names, names.index(setting.parse(value)), lambda name: name or own, key, setting.help
-        )
+        return st.checkbox(label, value, key=key, help=help)
+    if setting.name in declarations:
+        names, nothing = declarations[setting.name]
+        options = list(dict.fromkeys(["", *names, value]))
+        return st.selectbox(label, options, options.index(value), lambda name: name or nothing, key, help)
     if setting.choices and setting.many:
-        return st.multiselect(setting.name, setting.choices, setting.parse(value), key=key, help=setting.help)
+        return st.multiselect(label, setting.choices, value, key=key, help=help)
     if setting.choices:
-        index = setting.choices.index(setting.parse(value))
-        return st.selectbox(setting.name, setting.choices, index, key=key, help=setting.help)
-    hint = " Separate values with commas." if setting.many else ""
-    return st.text_input(setting.name, as_text(setting.parse(value)), key=key, help=setting.help + hint)
+        return st.selectbox(label, setting.choices, setting.choices.index(value), key=key, help=help)
+    return st.text_input(label, as_text(value), key=key, help=help + " Separate values with commas." * setting.many)
 
 
-def fields(settings: list[Setting], start: RunRequest, target: str) -> dict[str, object]:
+def fields(settings: list[Setting]) -> dict[str, Any]:
+    """The values that are right by themselves."""
     values = {}
     for first in range(0, len(settings), COLUMNS):
         for column, setting in zip(st.columns(COLUMNS), settings[first:], strict=False):
             with column:
-                initial = start.settings.get(setting.name, setting.default)
-                values[setting.name] = field(setting, initial, f"{target}/{setting.name}")
+                try:
+                    initial = setting.parse(start.settings.get(setting.name, setting.default))
+                except InputError:  # of a run from an older release
+                    initial = setting.default
+                typed, places[setting.name] = field(setting, initial, f"{target}/{server}/{setting.name}"), st.empty()
+            try:
+                values[setting.name] = setting.parse(typed)
+            except InputError as error:
+                errors[setting.name] = str(error)
     return values
 
 
+def blame(error: InputError) -> None:
+    """On the first field that the message names."""
+    errors[next((word for word in re.findall(r"\w+", str(error)) if word in places), "")] = str(error)
+
+
+def schedule(settings: dict[str, object]) -> None:
+    st.subheader("To put it on a schedule", anchor=False)
+    left, right = st.columns([1, 2], gap="large")
+    with left:
+        taken = (f"{suite.name}-{number}" for number in range(1, len(config.benchmarks) + 2))
+        name = st.text_input("Name", next(each for each in taken if each not in config.benchmarks)).strip()
+        line = st.text_input("Schedule", "0 2 * * *", help="A cron line: minute, hour, day, month and weekday.")
+    with right:
+        try:
+            if not NAME.fullmatch(name) or name in config.declared:
+                raise InputError("The name must be a new one, of letters, digits, dots, dashes and underscores.")
+            cron = Cron.parse(line, config.zone)
+        except InputError as error:
+            widgets.notice("wrong", "red", str(error))
+            return
+        table = {"suite": suite.name, "schedule": cron.line} | ({"settings": settings} if settings else {})
+        st.code(tomli_w.dumps({"benchmarks": {name: table}}), language="toml")
+        st.text(f"Add this to inferwatch.toml. {cron.in_words()}.")
+
+
 st.title("New run", anchor=False)
-config = service().config
-targets = {name: f"Suite: {name}" for name in sorted(suite_names(), key=lambda name: name != "throughput")}
-targets |= {SERVER + name: f"Server: {name}" for name in config.servers}
+linked_run = runs.find(db, st.query_params.get("target", "").removeprefix(RUN))
+earlier = [*browsing.search(db, limit=EARLIER_RUNS), *filter(None, [linked_run])]
+earlier_runs = {RUN + run.run_id: run for run in earlier if run.suite in suite_names()}
+targets = {name: f"Suite: {words.suite(name)}" for name in sorted(suite_names(), key=lambda name: name != "throughput")}
 targets |= {name: f"Benchmark: {name}" for name in config.benchmarks}
-target = widgets.linked_choice("Start from", "target", targets)
-if target.startswith(SERVER):
-    start = RunRequest("throughput", settings={"server": target.removeprefix(SERVER)})
-else:
-    start = expand(target, config)
-suite = load_suite(str(start.suite), start.settings)
+targets |= {key: f"Run: {widgets.run_label(run)}" for key, run in earlier_runs.items()}
+if st.query_params.get("target", "throughput") not in targets:
+    st.warning("What the link starts from is not in this data directory or its config.")
+first, second, third = st.columns(COLUMNS)
+with first:
+    target = linked.choice("Start from", "target", targets, "server")
+origin = earlier_runs.get(target)
+start = RunRequest(origin.suite, origin.benchmark, origin.settings) if origin else expand(target, config)
+whole = load_suite(str(start.suite))
+own = start.settings.get("server") or ("url" if on_server(start.settings) else "none")
+with second:
+    wheres = {"none": "In the run's own process"} | {name: f"Server: {name}" for name in config.servers if whole.served}
+    wheres |= {own: f"Server: {start.settings.get('server') or start.settings.get('url')}"} if own != "none" else {}
+    server = linked.choice("Where the model runs", "server", wheres, default=own)
+with third:
+    worker = linked.choice("Worker", "worker", {"": "Any"} | {each.name: each.name for each in service().workers()})
+place: dict[str, Any] = (
+    {} if server == "none" else {"url": start.settings["url"]} if server == own == "url" else {"server": server}
+)
+suite = whole.form_for(place)
+if (server == "none") != (own == "none"):  # the other form's values would mean something else here
+    start = RunRequest(suite.name)
 st.text(suite.question)
 
-with st.form(f"new-run/{target}", enter_to_submit=False):
-    everything = list(declared(suite.settings).values())
-    given = fields([setting for setting in everything if setting.name not in RARE], start, target)
-    with st.expander("More settings"):
-        given |= fields([setting for setting in everything if setting.name in RARE], start, target)
-    submitted = st.form_submit_button("Queue the run", type="primary")
-
-if submitted:
+everything = {name: each for name, each in declared(suite.settings).items() if name not in ("server", "url")}
+common = suite.common or [name for name in everything if name == "model" or name not in declared(RunSettings)]
+given = fields([everything[name] for name in common])
+with st.expander("More settings"):
+    rest = [each for name, each in everything.items() if name not in common]
+    given |= fields(sorted(rest, key=lambda each: (each.item_type is bool, each.name in declared(RunSettings))))
+changed = words.changed_settings(
+    suite.name, place | {name: list(v) if isinstance(v, tuple) else v for name, v in given.items()}
+)
+try:
+    if not errors:
+        checked = as_json(checked_settings(whole, changed, config.servers, config.environments))
+        require_declared(suite.settings, checked, (each.settings for each in config.benchmarks.values()))
+except InputError as error:
+    blame(error)
+if st.button("Queue the run", type="primary") and not errors:
+    # With other settings it is no longer that benchmark, and must not pass for its latest result.
+    is_same = words.changed_settings(suite.name, start.settings).keys() == changed.keys() and all(
+        as_text(value) == as_text(start.settings[name]) for name, value in changed.items()
+    )
     try:
-        run_id = service().submit(RunRequest(suite.name, start.benchmark, given), "dashboard")
+        run_id = service().submit_once(
+            RunRequest(suite.name, start.benchmark if is_same else None, changed, worker=worker or None)
+        )
     except InputError as error:
-        widgets.notice("not queued", "red", str(error))
+        blame(error)
     else:
         st.switch_page("views/runs.py", query_params={"run": run_id})
+for name, message in errors.items():
+    with places.get(name, st.container()):
+        widgets.notice("wrong", "red", words.capital(message) if not name else message)
+if hidden := [words.name(name) for name in errors if name and name not in common]:
+    widgets.notice("wrong", "red", f"See More settings: {', '.join(hidden)}.")
+if errors.keys() <= {
+    name for name, each in everything.items() if each.reach and name in given
+}:  # the config may name those
+    schedule(changed)

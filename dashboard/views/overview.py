@@ -3,81 +3,121 @@ from datetime import timedelta
 import streamlit as st
 
 from bench.service import notices
-from bench.spec.display import literal, when
-from dashboard import alert_cards, widgets, words
+from dashboard import alert_cards, grouping, headlines, linked, markup, widgets, words
 from dashboard.state import service
-from storage import alerts, runs
-from storage.records import Alert, Run, now
+from storage import alerts, browsing, runs
+from storage.records import MAIN_BRANCH, Run, now
 
-MAX_CARDS = 20
+MAX_LINES = 8
+PAGE = 50
 
 db = service().db
 
 
-@st.fragment(run_every=widgets.REFRESH_SECONDS)
-def queue(drawn_after: int) -> None:
-    """Redraws itself, and the whole page when a run has finished."""
-    if runs.count_finished(db) != drawn_after:
-        st.rerun()
-    if pending := runs.pending(db):
-        st.subheader("Running and queued")
-    for run in pending[:MAX_CARDS]:
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.badge(run.status, color=widgets.STATUS_COLOURS[run.status], width=70)
-            st.text(run.benchmark, width=180)
-            widgets.progress_bar(run)
-            widgets.run_link(run.run_id)
-    if len(pending) > MAX_CARDS:
-        st.caption(f"{len(pending) - MAX_CARDS} more are queued: see Runs.")
+def next_run() -> str:
+    active = service().scheduler.active()
+    slots = {cron: cron.next_after(now()) for cron in {cron for _, cron in active}}
+    if not slots:
+        return "Nothing is scheduled" + " that is not paused" * bool(service().scheduler.schedules)
+    first = min(slots.values())
+    names = [benchmark.name for benchmark, cron in active if slots[cron] == first]
+    more = f" and {len(names) - 1} more" * (len(names) > 1)
+    return f"Next: {names[0]}{more}, {widgets.ago(first)} ({widgets.when(first)})"
 
 
-def attention(doubtful_gains: list[list[Alert]]) -> None:
-    groups, unsent = alert_cards.grouped(alerts.still_open(db)), notices.undelivered(db, now())
-    failed = [run for run in runs.latest_of_benchmarks(db) if run.status != "succeeded"]
-    if groups or failed or unsent:
-        st.subheader("Needs attention")
-    for group in groups + doubtful_gains:
-        alert_cards.summary(group)
-    if unsent:
-        with st.container(horizontal=True):
-            widgets.notice("not delivered", "red", f"A notice has not reached {unsent[0].target}: {unsent[0].error}")
-            st.page_link("views/alerts.py", label="Details", icon=widgets.ARROW)
-    for run in failed:
-        with st.container(horizontal=True):
-            widgets.notice(run.status, "red", f"{run.benchmark}, {when(run.finished_at)}: {run.error}")
-            widgets.run_link(run.run_id)
+def few(rows: list[tuple[str, str]], page: str, **parameters: str) -> None:
+    more = [("", markup.link(f"{len(rows) - MAX_LINES} more", page, **parameters))] * (len(rows) > MAX_LINES)
+    if rows:
+        widgets.plain_table((), rows[:MAX_LINES] + more, even=True, first="11rem")
 
 
-def card(run: Run) -> None:
-    with st.container(border=True, gap="xsmall"):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"#### {literal(run.benchmark)}", width="stretch")
-            widgets.trend_link(run.workload_id)
-            widgets.run_link(run.run_id)
-        st.text(f"{words.setup(run)} · {when(run.started_at)}")
-        widgets.results_tables(run, headline=True)
-        widgets.verdicts(run, passed_too=False)
+def in_progress() -> None:
+    rows = [
+        (markup.tag(run.status, markup.STATUS_COLOURS[run.status]), about(run, widgets.progress_words(run)))
+        for run in pending
+    ]
+    few([*rows], "schedules")
 
+
+def about(run: Run, text: str) -> str:
+    return markup.joined([markup.link(run.benchmark, "runs", run=run.run_id), text], " · ")
+
+
+standing, pending = alerts.still_open(db), runs.pending(db)
+groups = grouping.grouped([alert for alert in standing if alert.kind != "stale"])
+overdue = [[alert] for alert in standing if alert.kind == "stale"]
+benchmarks = service().config.benchmarks
+failed = [
+    run
+    for run in browsing.last_ended(db)
+    if run.status != "succeeded" and (run.benchmark in benchmarks or run.queued_at > now() - timedelta(days=7))
+]
+gains = grouping.grouped(alerts.improvements(db, now() - timedelta(days=7)))[: 2 * MAX_LINES]
+doubtful = [group for group in gains if grouping.changed_outputs(db, group[0])]
+unsent = notices.undelivered(db, now())
+latest = list(
+    {(run.benchmark, run.hardware): run for run in browsing.latest(db)[::-1] if run.branch == MAIN_BRANCH}.values()
+)
 
 st.title("Overview", anchor=False)
-finished = runs.count_finished(db)
-gains = alert_cards.grouped(alerts.improvements(db, now() - timedelta(days=7)))
-attention(doubtful := [group for group in gains if alert_cards.changed_outputs(group[0])])
+running = sum(run.status == "running" for run in pending)
+tally: list[tuple[int, str, markup.Colour]] = [
+    (len(groups), words.count(len(groups), "open alert"), "red"),
+    (len(failed), f"{len(failed)} failed", "red"),
+    (len(overdue), f"{len(overdue)} overdue", "orange"),
+    (running, f"{running} running", "blue"),
+    (len(pending) - running, f"{len(pending) - running} queued", "gray"),
+]
+calm = [markup.tag("No open alert", "green")] * (bool(latest) and not groups)
+widgets.html(
+    markup.joined(
+        [*calm, *(markup.tag(text, colour) for n, text, colour in tally if n), markup.quiet(next_run())], " &nbsp;"
+    )
+)
+
+if groups or doubtful or failed or overdue or unsent:
+    st.subheader("Needs attention", anchor=False)
+    few([alert_cards.summary(group) for group in (*groups, *doubtful)], "alerts")
+    few(
+        [(markup.tag(run.status, "red"), about(run, f"{widgets.ago(run.queued_at)} · {run.error}")) for run in failed],
+        "runs",
+        status="failed",
+    )
+    few([alert_cards.summary(group) for group in overdue], "alerts")
+    told = [
+        markup.joined([markup.link(f"A notice to {each.target}", "alerts"), str(each.error)], " · ")
+        for each in unsent[:1]
+    ]
+    few([(markup.tag("not delivered", "red"), text) for text in told], "alerts")
 if better := [group for group in gains if group not in doubtful]:
-    st.subheader("Better this week")
-    for improved in better[:MAX_CARDS]:
-        alert_cards.summary(improved)
-queue(finished)
-if latest := runs.latest_of_workloads(db):
-    st.subheader("Latest results")
-    st.caption("The 95% intervals, in brackets, are each run's own. Runs differ from one another by more.")
-    for each in latest[:MAX_CARDS]:
-        card(each)
-    if len(latest) > MAX_CARDS:
-        st.caption(f"{len(latest) - MAX_CARDS} older ones are under Trends.")
-elif not runs.pending(db):
-    widgets.nothing_yet("results")
-if schedules := service().scheduler.schedules:
-    st.subheader("Schedules")
-    rows = [(each.name, each.suite, cron.in_words(), when(cron.next_after(now()))) for each, cron in schedules]
-    widgets.plain_table(("Benchmark", "Suite", "When", "Next run"), rows)
+    st.subheader("Better this week", anchor=False)
+    few([alert_cards.summary(group) for group in better], "alerts")
+if pending:
+    st.subheader("Running and queued", anchor=False)
+widgets.watching(in_progress, bool(pending))
+
+if not latest:
+    if not pending:
+        widgets.nothing_yet("results")
+    st.stop()
+title, search = st.columns([3, 1], vertical_alignment="bottom")
+title.subheader("Latest results", anchor=False)
+if len(latest) > MAX_LINES:
+    with search:
+        wanted = linked.text("Find a benchmark", "find", "page", placeholder="Name, model or hardware").lower().split()
+    latest = [
+        run for run in latest if all(w in f"{run.benchmark} {run.suite} {words.setup(run)}".lower() for w in wanted)
+    ]
+troubled = {alert.benchmark for alert in standing}
+shown = linked.paged(sorted(latest, key=lambda run: (run.benchmark not in troubled, run.benchmark)), PAGE)
+rows = [
+    (markup.over(about(run, markup.quiet(widgets.ago(run.started_at or run.queued_at))), words.setup(run)), figures)
+    for run, figures in zip(shown, headlines.figures(db, shown, {alert.series_id for alert in standing}), strict=True)
+]
+widgets.plain_table((), rows, even=True, first="25%")
+st.caption(
+    "Each change is from the run before, and is mostly noise unless it has an alert. Of a sweep, one point is shown; "
+    "click a figure for all of them."
+    if rows
+    else "No benchmark matches."
+)

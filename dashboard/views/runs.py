@@ -1,15 +1,33 @@
-import pandas as pd
+from typing import get_args
+
 import streamlit as st
 
-from bench.spec.display import when
-from dashboard import widgets, words
+from bench.spec.registry import suite_names
+from dashboard import linked, markup, widgets, words
 from dashboard.run_detail import show_run
 from dashboard.state import service
-from storage import runs
+from storage import browsing, runs
+from storage.records import Run, Status
 
-MAX_RUNS = 1000
+PAGE = 40
+MAX_WORDS = 8
 
 db = service().db
+
+
+def row(run: Run) -> tuple[str, ...]:
+    flags = [markup.tag(run.status, markup.STATUS_COLOURS[run.status])]
+    flags += [markup.tag("excluded")] * bool(run.exclusion) + [markup.tag("disturbed", "orange")] * run.disturbed
+    labels = ", ".join(f"{name}: {value}" for name, value in run.labels.items())
+    return (
+        markup.over(
+            markup.link(run.benchmark, "runs", run=run.run_id), " · ".join(filter(None, (words.setup(run), labels)))
+        ),
+        markup.over(markup.joined(flags, " "), (run.error or "")[:90]),
+        markup.over(widgets.when(run.queued_at), f"from {words.ORIGINS.get(run.trigger, run.trigger)}"),
+        words.duration(run),
+    )
+
 
 if run_id := st.query_params.get("run"):
     if run := runs.find(db, run_id):
@@ -18,30 +36,22 @@ if run_id := st.query_params.get("run"):
     st.warning("There is no such run in this data directory. These are the runs that it has.")
 
 st.title("Runs", anchor=False)
-recent = runs.recent(db, MAX_RUNS)
-if not recent:
+if not browsing.search(db, limit=1):
     widgets.nothing_yet("runs")
     st.stop()
-rows = [
-    {
-        "Run": f"runs?run={run.run_id}",
-        "Benchmark": run.benchmark,
-        "Status": run.status,
-        "Queued": when(run.queued_at),
-        "Took": words.duration(run),
-        "Started by": run.trigger,
-        "Model": run.settings.get("model", ""),
-        "Hardware": run.hardware or "",
-        "Error": run.error or "",
-    }
-    for run in recent
-]
-link = st.column_config.LinkColumn(display_text="run=(.*)")
-st.dataframe(
-    pd.DataFrame(rows),
-    hide_index=True,
-    column_config={"Run": link},
-    height="content" if len(rows) < 18 else 640,
-)
-if len(recent) == MAX_RUNS:
-    st.caption(f"These are the last {MAX_RUNS:,} runs. The SQL page has them all.")
+left, middle, right = st.columns([3, 1, 1])
+with left:
+    wanted = linked.text("Search", "find", "page", placeholder="Benchmark, model, hardware, commit, label or error")
+with middle:
+    suite = linked.choice("Suite", "suite", {"": "All"} | {each: words.suite(each) for each in suite_names()}, "page")
+with right:
+    status = linked.choice(
+        "Status", "status", {"": "All"} | {each: each.capitalize() for each in get_args(Status)}, "page"
+    )
+number = linked.page_number()
+found = browsing.search(db, wanted.split()[:MAX_WORDS], suite=suite, status=status, limit=PAGE + 1, skip=number * PAGE)
+if found:
+    widgets.plain_table(("Run", "Status", "Queued", "Took"), [row(run) for run in found[:PAGE]])
+else:
+    st.info("No run matches.")
+linked.pager(number, len(found) > PAGE)

@@ -7,7 +7,7 @@ from typing import Any
 from bench.analysis import outputs
 from bench.analysis.contrasts import Contrast, Scale, Verdict, of_difference
 from bench.analysis.shifts import Observation
-from bench.spec.display import point_label
+from bench.spec.display import change_words, point_label
 from bench.spec.errors import InputError
 from bench.spec.quantities import parse_percent
 from bench.spec.registry import find_metric, load_suite
@@ -36,6 +36,14 @@ class Row:
         values = found.before, found.after, found.low, found.high
         return cls(metric.name, metric.label, at, metric.unit, found.verdict, *values, found.reason)
 
+    def change(self) -> str:
+        """In words, with its interval."""
+        if self.baseline is None or self.candidate is None:
+            return ""
+        # Equal values every time do not show that they never vary.
+        bounds = (None, None) if self.change_low == self.change_high else (self.change_low, self.change_high)
+        return change_words(self.baseline, self.candidate - self.baseline, *bounds, self.unit)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -56,6 +64,14 @@ class Comparison:
     @property
     def passed(self) -> bool:
         return self.verdict in ("better", "same", "no worse") and not self.failed_checks and not self.error
+
+    def in_words(self) -> str:
+        if self.error or self.failed_checks:
+            return "a run failed" if self.error else "a check failed"
+        margin = f"{100 * self.margin:g}%"
+        return {"same": f"the same within {margin}", "no worse": f"not worse by {margin} or more"}.get(
+            self.verdict, self.verdict
+        )
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"passed": self.passed}

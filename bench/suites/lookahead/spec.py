@@ -45,6 +45,7 @@ SUITE = Suite(
     question="Does looking ahead give better answers than greedy decoding, and at what price?",
     version=2,
     settings=Settings,
+    common=("model", "dtype", "difficulty", "cases", "branches", "depth"),
     needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(*summary.METRICS, *summary.IN_PROCESS_METRICS),
     run="bench.suites.lookahead.run:run",

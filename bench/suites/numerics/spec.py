@@ -53,6 +53,7 @@ SUITE = Suite(
     question="How much do batching and precision move the next-token distribution, and have the outputs changed?",
     version=2,
     settings=Settings,
+    common=("model", "dtype", "invariant", "batch_sizes", "concurrency", "cases"),
     needs=(Ability.LOGITS, Ability.CACHE),
     metrics=(
         *probes.metrics(whole_vocabulary=True),

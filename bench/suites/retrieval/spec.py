@@ -20,6 +20,7 @@ SUITE = Suite(
     question="Did an optimisation change what the retriever returns?",
     version=2,
     settings=Settings,
+    common=("model", "dtype", "against", "concurrency", "beam", "k"),
     needs=(Ability.HIDDEN_STATES,),
     metrics=(
         _rate(

@@ -14,6 +14,7 @@ SUITE = Suite(
     question="Does drafting make the model faster, and why does its output change?",
     version=2,
     settings=Settings,
+    common=("model", "draft", "dtype", "n_draft", "cases", "output_tokens"),
     needs=(Ability.LOGITS, Ability.CACHE),
     breakdowns=("category", "position"),
     metrics=(

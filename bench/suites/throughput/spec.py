@@ -74,6 +74,7 @@ SUITE = Suite(
     question="How fast does the model read and generate?",
     version=1,
     settings=Settings,
+    common=("model", "dtype", "prompt_tokens", "output_tokens", "concurrency", "method"),
     metrics=(
         Metric(
             "output_tokens_per_s",

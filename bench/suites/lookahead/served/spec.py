@@ -40,6 +40,7 @@ SUITE = Suite(
     question="How well does the server answer reasoning problems, and does sampling or voting help?",
     version=2,
     settings=Settings,
+    common=("model", "difficulty", "cases", "votes", "concurrency", "output_tokens"),
     needs=(Ability.REQUESTS,),
     metrics=summary.METRICS,
     run="bench.suites.lookahead.served.run:run",

@@ -67,6 +67,7 @@ SUITE = Suite(
     question="How much do batching and load move the server's answers, and have they changed?",
     version=1,
     settings=Settings,
+    common=("model", "batch_sizes", "concurrency", "cases", "output_tokens", "requests"),
     needs=(Ability.REQUESTS,),
     metrics=(
         *probes.metrics(whole_vocabulary=False),

@@ -121,6 +121,7 @@ SUITE = Suite(
     question="Is the server that drafts faster than its baseline, and up to what load?",
     version=1,
     settings=Settings,
+    common=("baseline", "concurrency", "model", "cases", "output_tokens", "repeats"),
     needs=(Ability.REQUESTS,),
     breakdowns=("category", "position"),
     metrics=(

@@ -25,6 +25,17 @@ SUITE = Suite(
     question="How much load does the server take, and what does each user see?",
     version=1,
     settings=Settings,
+    common=(
+        "concurrency",
+        "rate",
+        "requests",
+        "prompt_tokens",
+        "output_tokens",
+        "model",
+        "max_ttft_ms",
+        "max_tpot_ms",
+        "max_e2e_ms",
+    ),
     needs=(Ability.REQUESTS,),
     metrics=(
         Metric(

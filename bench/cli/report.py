@@ -1,0 +1,26 @@
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from bench.cli.options import open_config
+from bench.service.client import Client, access
+from bench.service.home import Home
+from bench.service.reports import ReportRequest
+
+
+def main(arguments: Namespace) -> int:
+    home = Home.open(arguments.home)
+    config = open_config(arguments, home)
+    request = ReportRequest(
+        arguments.since, arguments.until, arguments.compare, arguments.margin, arguments.hourly_price
+    )
+    with access(home) as owner:
+        if isinstance(owner, Client):
+            html = owner.call("POST", "/report", asdict(request))["html"]
+        else:
+            html = arguments.render(owner, config, request)
+    covered = request.runs or request.days(config.zone)
+    path = Path(arguments.output or f"inferwatch-{covered[0]}-to-{covered[1]}.html")
+    path.write_text(html, encoding="utf-8")
+    print(path)
+    return 0

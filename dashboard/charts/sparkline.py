@@ -1,0 +1,25 @@
+"""A trend the size of a word. Hundreds of them share a page, so each is a bare image and no Altair chart."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+WIDTH, HEIGHT, EDGE = 84, 26, 3
+LEAST_RANGE = 0.2  # of the level, so that noise of a percent does not fill the picture
+
+
+def sparkline(values: Sequence[float], colour: str) -> str:
+    """As a data URL."""
+    low, high = min(values), max(values)
+    middle, half = (low + high) / 2, max(high - low, LEAST_RANGE * abs(high)) / 2 or 1
+    step = (WIDTH - 2 * EDGE) / max(1, len(values) - 1)
+    spots = [
+        (WIDTH - EDGE - step * age, HEIGHT / 2 - (value - middle) / half * (HEIGHT / 2 - EDGE))
+        for age, value in enumerate(reversed(values))
+    ]
+    path = " ".join(f"{x:.0f},{y:.1f}" for x, y in spots)
+    svg = (
+        f"<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{HEIGHT}'>"
+        f"<polyline points='{path}' fill='none' stroke='{colour}' stroke-width='1.5'/>"
+        f"<circle cx='{spots[0][0]}' cy='{spots[0][1]:.1f}' r='2.5' fill='{colour}'/></svg>"
+    )
+    return "data:image/svg+xml," + quote(svg, safe=" =',/:")

@@ -1,0 +1,163 @@
+"""Series over time."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+import altair as alt
+
+from bench.service.judging import counts
+from bench.spec.suite import Metric
+from dashboard import words
+from dashboard.charts.style import (
+    GREEN,
+    GREY,
+    VERMILION,
+    Chart,
+    axis_title,
+    colour_by,
+    dash_by,
+    direction,
+    number_axis,
+    table,
+    titled,
+)
+from dashboard.trends import Line, Mark, bands, stretches, thinned
+from storage.records import OPEN, Alert, Point
+
+MAX_LABELS = 5  # with more marks than this, their words are in the tooltips alone
+
+
+def trend_chart(
+    lines: Sequence[Line], metric: Metric, title: str, zone: tzinfo, marks: Sequence[Mark] = (), *, linked: bool = True
+) -> Chart:
+    """Times are drawn in `zone`. Lines that have a baseline are drawn as the change from it."""
+    is_relative = any(line.baseline is not None for line in lines)
+    moments = [each.started_at for line in lines for each in line.points]
+    moments += [each.started_at for line in lines for each in line.failures]
+    first, last = min(moments), max(moments)
+    margin, span = max((last - first) / 30, timedelta(minutes=5)), last - first
+    time_format = "%b %Y" if span.days > 300 else "%b %d" if span.days > 5 else "%b %d %H:%M"
+    x = alt.X(
+        "time:T",
+        title=f"Start of the run ({zone})",
+        scale=alt.Scale(type="utc", domain=[_on_the_wall(first - margin, zone), _on_the_wall(last + margin, zone)]),
+        axis=alt.Axis(format=time_format, tickCount=5, labelOverlap="greedy", labelSeparation=8),
+    )
+    y_title = axis_title(metric) if not is_relative else f"Change ({'points' if metric.is_share else '%'})"
+
+    def y(field: str) -> alt.Y:
+        axis = alt.Axis(format="+.1~%", tickCount=5) if is_relative else number_axis(is_share=metric.is_share)
+        return alt.Y(
+            f"{field}:Q", title=y_title, scale=alt.Scale(zero=is_relative or metric.judge != "timing"), axis=axis
+        )
+
+    names = [line.label for line in lines]
+    colour, rows = colour_by("Series", names), [row for line in lines for row in _rows(line, metric, zone)]
+    base = table(rows).encode(x=x, color=colour)
+    link: dict[str, Any] = {"href": "link:N"} if linked else {}
+    tips = ["Series:N"] * (len(lines) > 1) + ["Started:N", "Value:N", "95% interval:N", "Samples:N", "Note:N"]
+    layers: list[Any] = []
+    if band_rows := [row for line in lines for row in _band_rows(line, metric, zone)]:
+        band = table(band_rows).mark_rect(opacity=0.13)
+        layers.append(band.encode(x=x, x2="until:T", y=y("low"), y2="high:Q", color=colour))
+    layers += _mark_layers([each for each in marks if first <= each.moment <= last], x, zone)
+    changes = [
+        (each, each in line.doubted) for line in lines for each in line.alerts if first <= each.started_at <= last
+    ]
+    if rules := [_rule_row(*each, zone) for each in changes if each[0].state != "dismissed"]:
+        rule = table(rules).mark_rule(strokeDash=[6, 4], strokeWidth=2)
+        layers.append(rule.encode(x=x, stroke=alt.Stroke("colour:N", scale=None), tooltip=["Change:N", "State:N"]))
+    joined = base.transform_filter("datum.counts && !datum.confirmation").mark_line(strokeWidth=1.8)
+    layers += [
+        base.mark_rule(opacity=0.45).encode(y=y("low"), y2="high:Q"),
+        joined.encode(y=y("value"), detail="stretch:N", strokeDash=dash_by("Series", names)),
+        base.mark_point(size=60 if len(rows) < 80 else 16, filled=True, opacity=1, cursor="pointer").encode(
+            y=y("value"),
+            stroke=alt.Stroke("Series:N", scale=colour["scale"], legend=None),
+            fillOpacity=alt.condition("datum.counts", alt.value(1), alt.value(0.01)),
+            shape=alt.condition("datum.confirmation", alt.value("diamond"), alt.value("circle")),
+            tooltip=tips,
+            **link,
+        ),
+    ]
+    failures = {each.run_id: each for line in lines for each in line.failures}
+    if failed := [
+        {"time": _on_the_wall(each.started_at, zone), "link": f"runs?run={each.run_id}"}
+        | {"Failed": words.when(each.started_at, zone), "Why": each.error[:200]}
+        for each in failures.values()
+    ]:
+        crosses = table(failed).mark_point(shape="cross", angle=45, size=90, filled=True, color=VERMILION, y="height")
+        layers.append(crosses.encode(x=x, tooltip=["Failed:N", "Why:N"], **link))
+    engines = ", ".join(dict.fromkeys(line.engine for line in lines))
+    return titled(layers, title, (direction(metric), engines), 240)
+
+
+def _on_the_wall(moment: datetime, zone: tzinfo) -> str:
+    """The zone's clock time, called UTC, so that a chart reads the same in any browser and in a report."""
+    return f"{moment.astimezone(zone):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _scaled(value: float | None, line: Line, metric: Metric) -> float | None:
+    if value is None or line.baseline is None:
+        return value
+    return (value - line.baseline) / (1 if metric.is_share else abs(line.baseline))
+
+
+def _rows(line: Line, metric: Metric, zone: tzinfo) -> list[dict[str, Any]]:
+    stretch = stretches(line)
+    return [
+        {"Series": line.label, "time": _on_the_wall(point.started_at, zone), "stretch": stretch[point.run_id]}
+        | {
+            name: _scaled(v, line, metric)
+            for name, v in (("value", point.value), ("low", point.ci_low), ("high", point.ci_high))
+        }
+        | {"counts": counts(point, metric), "confirmation": point.is_confirmation, "link": f"runs?run={point.run_id}"}
+        | {"Started": words.when(point.started_at, zone), "Value": words.amount(point.value, metric)}
+        | {
+            "95% interval": words.bounds(point.ci_low, point.ci_high, metric) or "none",
+            "Samples": point.n,
+            "Note": _note(point),
+        }
+        for point in thinned(line, metric)
+    ]
+
+
+def _note(point: Point) -> str:
+    notes = ["other programs disturbed it"] * point.disturbed + ["made to confirm a change"] * point.is_confirmation
+    return "; ".join([*notes, "click to open the run"])
+
+
+def _band_rows(line: Line, metric: Metric, zone: tzinfo) -> list[dict[str, Any]]:
+    return [
+        {"Series": line.label, "time": _on_the_wall(band.first, zone), "until": _on_the_wall(band.last, zone)}
+        | {"low": _scaled(band.low, line, metric), "high": _scaled(band.high, line, metric)}
+        for band in bands(line, metric)
+    ]
+
+
+def _rule_row(alert: Alert, is_doubted: bool, zone: tzinfo) -> dict[str, object]:
+    row = {"time": _on_the_wall(alert.started_at, zone), "Change": alert.message}
+    if is_doubted:
+        return row | {"colour": VERMILION, "State": "outputs changed too"}
+    colour = GREEN if alert.kind == "improvement" else VERMILION if alert.state in OPEN else GREY
+    return row | {"colour": colour, "State": "improvement" if alert.kind == "improvement" else alert.state}
+
+
+def _mark_layers(marks: Sequence[Mark], x: alt.X, zone: tzinfo) -> list[Any]:
+    rows = [
+        {
+            "time": _on_the_wall(each.moment, zone),
+            "short": each.name,
+            "Changed": each.text,
+            "When": words.when(each.moment, zone),
+        }
+        for each in marks
+    ]
+    base = table(rows).encode(x=x, tooltip=["When:N", "Changed:N"])
+    layers = [
+        base.mark_rule(color=GREY, opacity=0.35),
+        base.mark_point(shape="triangle-down", size=70, filled=True, color=GREY, opacity=1, y=0),
+        base.mark_text(y=0, dy=-10, fontSize=11, color=GREY, limit=130).encode(text="short:N"),
+    ]
+    return layers[: 3 if len(marks) <= MAX_LABELS else 2] if marks else []

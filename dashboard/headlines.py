@@ -1,0 +1,96 @@
+"""Each benchmark's latest headline figures, with their change and their recent past."""
+
+from collections.abc import Collection, Sequence
+
+from markupsafe import Markup
+
+from bench.spec.display import change_words
+from bench.spec.errors import InputError
+from bench.spec.registry import find_metric, load_suite
+from bench.spec.suite import Metric
+from dashboard import markup, words
+from dashboard.charts.sparkline import sparkline
+from dashboard.charts.style import BLUE, VERMILION
+from storage import browsing
+from storage.database import Database
+from storage.records import Run, Series
+
+FIGURES = 4
+PAST_RUNS = 20
+_ASIDES = ("sample", "vote")  # methods that are there to be compared with
+
+Past = Sequence[tuple[float, bool]]
+
+
+def headline_series(db: Database, latest: Sequence[Run], alerted: Collection[str | None]) -> dict[str, list[Series]]:
+    """By workload, one for each headline metric: one with an open alert, else the last point of the sweep."""
+    by_workload = {str(run.workload_id): run for run in latest}
+    chosen: dict[str, dict[str, Series]] = {workload: {} for workload in by_workload}
+    names = {
+        name for run in {(r.suite, r.settings.get("engine")): r for r in latest}.values() for name in _headlines(run)
+    }
+
+    def rank(series: Series) -> tuple[bool, bool]:
+        return series.series_id in alerted, series.params.get("method") not in _ASIDES
+
+    for series in browsing.series_of_runs(db, [run.run_id for run in latest], names):
+        own = chosen[series.workload_id]
+        is_headline = find_metric(by_workload[series.workload_id], series.metric, series.params).headline
+        if is_headline and rank(series) >= rank(own.get(series.metric, series)):
+            own[series.metric] = series
+    return {
+        workload: sorted(own.values(), key=lambda each: not find_metric(by_workload[workload], each.metric).judge)[
+            :FIGURES
+        ]
+        for workload, own in chosen.items()
+    }
+
+
+def _headlines(run: Run) -> list[str]:
+    try:
+        return [metric.name for metric in load_suite(run.suite, run.settings).metrics if metric.headline]
+    except InputError:  # it is no longer installed
+        return []
+
+
+def figures(db: Database, latest: Sequence[Run], alerted: Collection[str | None]) -> list[Markup]:
+    """For each run."""
+    chosen = headline_series(db, latest, alerted)
+    pasts = browsing.last_values(db, [each.series_id for own in chosen.values() for each in own], PAST_RUNS)
+    return [
+        Markup('<div class="figures">{}</div>').format(
+            markup.joined(
+                _figure(each, find_metric(run, each.metric), pasts[each.series_id], each.series_id in alerted)
+                for each in chosen[str(run.workload_id)]
+                if each.series_id in pasts
+            )
+        )
+        for run in latest
+    ]
+
+
+def _figure(series: Series, metric: Metric, past: Past, is_alerted: bool) -> Markup:
+    """Only an alert colours a change: most changes from one run to the next are noise."""
+    value, is_disturbed = past[-1][0], past[-1][1] and metric.judge == "timing"
+    earlier = [each for each, disturbed in past[:-1] if not (disturbed and metric.judge == "timing")]
+    if not earlier:
+        change = "first run"
+    elif value == earlier[-1]:
+        change = "unchanged"
+    else:
+        change = change_words(earlier[-1], value - earlier[-1], None, None, metric.unit)
+    notes = [markup.tag("alert", "red") * is_alerted, markup.tag("disturbed", "orange") * is_disturbed, change]
+    at = words.point(series.params)
+    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, value], VERMILION if is_alerted else BLUE))
+    return Markup(
+        '<a href="{}" title="{}"><span class="quiet small">{}</span><span class="value">{}{}</span>'
+        '<span class="small">{} {}</span></a>'
+    ).format(
+        markup.address("trends", workload=series.workload_id, metric=series.metric),
+        f"{metric.label}{f' at {at}' * bool(at)}. {words.capital(metric.better or 'neither way')} is better.",
+        metric.label,
+        words.amount(value, metric),
+        picture if earlier else "",
+        markup.joined(notes, " "),
+        markup.quiet(at and f"· {at}"),
+    )

@@ -1,0 +1,102 @@
+"""Controls whose value lives in the URL, by its key and not by its label, so that a view can be pasted to someone.
+
+The URL decides: a control only writes to it. A value that is no longer possible falls back to the default.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, TypeVar
+
+import streamlit as st
+
+T = TypeVar("T")
+
+
+def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
+    """`resets` are the parameters that mean nothing once this one has changed."""
+    key = f"linked/{parameter}"
+    st.session_state[key] = value
+
+    def remember() -> None:
+        for name in (parameter, *resets):
+            st.query_params.pop(name, None)
+        if chosen := st.session_state[key]:
+            st.query_params[parameter] = (
+                [str(each) for each in chosen] if isinstance(chosen, list | tuple) else str(chosen)
+            )
+
+    return {"key": key, "on_change": remember}
+
+
+def _one_of(parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
+    linked = st.query_params.get(parameter)
+    return linked if linked is not None and linked in options else default or next(iter(options))
+
+
+def choice(label: str, parameter: str, options: Mapping[str, str], *resets: str, default: str | None = None) -> str:
+    bound = _bound(parameter, _one_of(parameter, options, default), *resets)
+    chosen: str = st.selectbox(label, list(options), format_func=options.__getitem__, **bound)
+    return chosen
+
+
+def tabs(parameter: str, options: Mapping[str, str], *resets: str, default: str | None = None) -> str:
+    """The labels are ours, since they are read as Markdown."""
+    chosen = _one_of(parameter, options, default)
+    bound = _bound(parameter, chosen, *resets)
+    st.segmented_control(
+        parameter, list(options), format_func=options.__getitem__, label_visibility="collapsed", required=True, **bound
+    )
+    return chosen
+
+
+def several(label: str, parameter: str, options: Mapping[str, str], default: Sequence[str], *resets: str) -> list[str]:
+    chosen = [each for each in dict.fromkeys(st.query_params.get_all(parameter)) if each in options] or list(default)
+    st.multiselect(
+        label, list(options), format_func=options.__getitem__, placeholder="All", **_bound(parameter, chosen, *resets)
+    )
+    return chosen
+
+
+def text(label: str, parameter: str, *resets: str, default: str = "", placeholder: str = "") -> str:
+    value = st.query_params.get(parameter, default)
+    st.text_input(label, placeholder=placeholder, max_chars=200, **_bound(parameter, value[:200], *resets))
+    return value.strip()
+
+
+def switch(label: str, parameter: str) -> bool:
+    return bool(st.toggle(label, **_bound(parameter, bool(st.query_params.get(parameter)))))
+
+
+def day(label: str, parameter: str, default: date | None = None) -> date | None:
+    try:
+        value: date | None = date.fromisoformat(st.query_params.get(parameter, ""))
+    except ValueError:
+        value = default
+    least, most = date(2000, 1, 1), date(2200, 1, 1)
+    value = value if value and least <= value <= most else default
+    st.date_input(label, None, least, most, format="YYYY-MM-DD", **_bound(parameter, value))
+    return value
+
+
+def page_number(parameter: str = "page") -> int:
+    """From 0."""
+    given = st.query_params.get(parameter, "")
+    return max(0, int(given) - 1) if given.isascii() and given.isdigit() and len(given) < 7 else 0
+
+
+def pager(number: int, has_more: bool, parameter: str = "page") -> None:
+    def turn(to: int) -> None:
+        st.query_params[parameter] = str(to + 1)
+
+    if number or has_more:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.button("Previous", f"{parameter}/back", on_click=turn, args=(number - 1,), disabled=not number)
+            st.button("Next", f"{parameter}/on", on_click=turn, args=(number + 1,), disabled=not has_more)
+            st.caption(f"Page {number + 1}")
+
+
+def paged(items: Sequence[T], size: int, parameter: str = "page") -> Sequence[T]:
+    """Draws the buttons, and gives that page's items."""
+    number = min(page_number(parameter), max(0, len(items) - 1) // size)
+    pager(number, len(items) > (number + 1) * size, parameter)
+    return items[number * size : (number + 1) * size]

@@ -1,0 +1,67 @@
+"""Small pieces of HTML. Whatever is not Markup already is escaped, so users' and models' text stays text."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlencode
+
+from markupsafe import Markup
+
+from storage.records import Status
+
+STYLE = Path(__file__).with_name("style.css").read_text()
+
+Colour = Literal["red", "orange", "green", "blue", "gray"]
+STATUS_COLOURS: dict[Status, Colour] = {
+    "queued": "gray",
+    "running": "blue",
+    "succeeded": "green",
+    "failed": "red",
+    "cancelled": "gray",
+    "lost": "red",
+}
+VERDICT_COLOURS: dict[str, Colour] = {"better": "green", "worse": "red", "inconclusive": "orange"}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, even: bool = False, first: str = "") -> Markup:
+    """`even` gives the columns one width; `first` is then that of the first, in CSS."""
+
+    def line(cell: str, cells: Sequence[str]) -> Markup:
+        return Markup("<tr>{}</tr>").format(joined(Markup(cell).format(each) for each in cells))
+
+    body = (line("<th>{}</th>", header) if header else Markup()) + joined(line("<td>{}</td>", row) for row in rows)
+    column = Markup('<col style="width: {}">').format(first) if first else ""
+    return Markup('<div style="overflow-x: auto"><table class="plain{}">{}{}</table></div>').format(
+        " even" * even, column, body
+    )
+
+
+def joined(parts: Iterable[str], between: str = "") -> Markup:
+    return Markup(between).join(part for part in parts if part)
+
+
+def address(page: str, **parameters: object) -> str:
+    return f"{page}?{urlencode({name: value for name, value in parameters.items() if value}, doseq=True)}"
+
+
+def link(text: str, page: str, **parameters: object) -> Markup:
+    return Markup('<a class="link" href="{}">{}</a>').format(address(page, **parameters), text)
+
+
+def tag(text: str, colour: Colour = "gray") -> Markup:
+    return Markup('<span class="tag {}">{}</span>').format(colour, text)
+
+
+def quiet(text: str) -> Markup:
+    return Markup('<span class="quiet">{}</span>').format(text) if text else Markup()
+
+
+def over(main: str, below: str) -> Markup:
+    """With a fainter second line."""
+    return joined([main, below and Markup('<span class="quiet small">{}</span>').format(below)], "<br>")
+
+
+def parted(text: str, start: int, length: int) -> Markup:
+    """A text with the place where it parts from another marked strongly, and all after that lightly."""
+    first = text[start : start + length] or "(ends here)"
+    return Markup('{}<mark class="first">{}</mark><mark>{}</mark>').format(text[:start], first, text[start + length :])

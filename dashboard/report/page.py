@@ -1,0 +1,131 @@
+"""Gathers a report's parts. It reads results, alerts and facts, and never a run's details, errors or log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from bench.service import explaining
+from bench.service.comparison.stored import compare_stored
+from bench.service.config import Config
+from bench.service.reports import ReportRequest, bounds
+from bench.spec.registry import find_metric
+from dashboard import grouping, headlines, markup, tables, trends, words
+from dashboard.charts.style import Chart
+from dashboard.charts.trend import trend_chart
+from dashboard.report.capacity import capacity_table
+from storage import alerts, browsing, history, runs
+from storage.database import Database
+from storage.records import MAIN_BRANCH, Alert, Run, now
+
+MAX_CHARTS = 30
+CHART_WIDTH = 560
+
+_TEMPLATE = Path(__file__).with_name("template.html")
+
+
+def render(db: Database, config: Config, request: ReportRequest) -> str:
+    parts = _of_runs(db, config, request) if request.runs else _of_days(db, config, request)
+    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE.read_text())
+    return template.render(parts, style=Markup(markup.STYLE), made=words.when(now(), config.zone))
+
+
+def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
+    found = compare_stored(db, request.runs, request.margin, config)
+    pair = [run for run_id in found.run_ids if (run := runs.find(db, run_id))]
+    roles = dict(zip(("Baseline", "Candidate"), pair, strict=True))
+    sides = [
+        (role, run.benchmark, words.setup(run), words.when(run.started_at, config.zone), run.status)
+        for role, run in roles.items()
+    ]
+    return {
+        "title": f"{found.benchmark}: {found.in_words()}",
+        "summary": f"From {found.basis}. The intervals hold together, 95% of the time.",
+        "comparison": [
+            markup.table(("", "Benchmark", "Setup", "Started", "Status"), sides),
+            tables.verdicts(found, pair[1]) if found.rows else "",
+            markup.table((), [(markup.tag("check failed", "red"), each) for each in found.failed_checks]),
+            tables.differences(found.differences, ("Baseline", "Candidate")) if found.differences else "",
+        ],
+        "capacity": capacity_table(db, list(roles.items()), config, request.hourly_price),
+    }
+
+
+def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
+    first, last = request.days(config.zone)
+    within = bounds(first, last, config.zone)
+    latest = sorted(
+        (run for run in browsing.latest(db, *within) if run.branch == MAIN_BRANCH), key=lambda run: run.benchmark
+    )
+    changes = alerts.standing_in(db, *within)
+    worse = grouping.grouped([each for each in changes if each.kind != "improvement"])
+    better = grouping.grouped([each for each in changes if each.kind == "improvement"])
+    statuses, labels = browsing.statuses(db, *within), words.workload_labels(latest)
+    ended = ", ".join(f"{count:,} {status}" for status, count in reversed(statuses.items()))
+    return {
+        "title": f"Inference benchmarks, {first.day} {first:%B %Y} to {last.day} {last:%B %Y}",
+        "summary": f"{words.count(sum(statuses.values()), 'run')}{f' ({ended})' * bool(ended)}. "
+        f"{words.count(len(worse), 'alert')} began in these days or are still open from before.",
+        "capacity": capacity_table(
+            db, [(labels[str(run.workload_id)], run) for run in latest], config, request.hourly_price
+        ),
+        "regressions": [_change(db, config, group, within[1], index < MAX_CHARTS) for index, group in enumerate(worse)],
+        "improvements": [_change(db, config, group, within[1], False) for group in better],
+        "latest": _latest(db, config, latest, labels),
+    }
+
+
+def _change(db: Database, config: Config, group: Sequence[Alert], until: datetime, has_chart: bool) -> dict[str, Any]:
+    first, chart, differing = group[0], Markup(), explaining.of_group(group)
+    if (run := runs.find(db, str(first.run_id))) and has_chart:
+        line = trends.load_line(db, run, str(first.series_id), run.benchmark, (None, until))
+        line = replace(line, failures=[each._replace(error="") for each in line.failures])
+        if line.points:
+            metric, marks = find_metric(run, str(first.metric)), trends.upgrades(db, str(run.workload_id))
+            chart = _picture(trend_chart([line], metric, metric.label, config.zone, marks, linked=False))
+    unexplained = explaining.NOTHING_DIFFERS if differing == {} else ""
+    return {
+        "benchmark": first.benchmark,
+        "about": " · ".join(
+            filter(None, (f"since {words.when(first.started_at, config.zone)}", words.setup(run) if run else ""))
+        ),
+        "lines": markup.table(
+            (), [(grouping.state_tag(db, each), each.message) for each in group], even=True, first="11rem"
+        ),
+        "notes": list(dict.fromkeys(each.note for each in group if each.note)),
+        "chart": chart,
+        "causes": tables.differences(differing) if differing else unexplained,
+    }
+
+
+def _picture(chart: Chart) -> Markup:
+    import vl_convert  # which takes a JavaScript engine along
+
+    styled = (
+        chart.properties(width=CHART_WIDTH)
+        .configure(font="sans-serif")
+        .configure_axis(gridOpacity=0.4, titleFontWeight=400)
+    )
+    return Markup(vl_convert.vegalite_to_svg(styled.to_dict(validate=False), allowed_base_urls=[]))
+
+
+def _latest(db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str]) -> Markup | None:
+    chosen, rows = headlines.headline_series(db, latest, ()), []
+    for run in latest:
+        results, cells = {series.series_id: result for series, result in history.results(db, run.run_id)}, []
+        for series in chosen[str(run.workload_id)]:
+            metric, result = find_metric(run, series.metric), results[series.series_id]
+            value = markup.joined(
+                [words.amount(result.value, metric), markup.quiet(words.bounds(result.ci_low, result.ci_high, metric))],
+                " &nbsp;",
+            )
+            cells.append(markup.over(value, ", ".join(filter(None, (metric.label, words.point(series.params))))))
+        about = f"{words.setup(run)} · {words.when(run.started_at, config.zone)}" + " · disturbed" * run.disturbed
+        rows.append(
+            (markup.over(labels[str(run.workload_id)], about), *cells, *[""] * (headlines.FIGURES - len(cells)))
+        )
+    return markup.table((), rows, even=True, first="28%") if rows else None

@@ -1,0 +1,85 @@
+"""Is it smarter, and at what price?"""
+
+import streamlit as st
+
+from bench.suites.lookahead.settings import GREEDY, Arm
+from dashboard import linked, markup, widgets, words
+from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
+from dashboard.charts.style import Chart, reference_line
+from dashboard.suite_views.shown import NO_TEXT, Shown
+from storage.records import Detail, Params
+
+PAGE = 8
+_COSTS = {"forward_passes": "Forward passes", "seconds_per_problem": "Seconds", "tokens_per_problem": "Output tokens"}
+
+
+def show(shown: Shown) -> None:
+    if costs := {name: label for name, label in _COSTS.items() if shown.known(name)}:
+        widgets.charts([_against_cost(shown, linked.tabs("cost", costs)), _gains(shown)])
+    _problems(shown)
+
+
+def _label(params: Params, method: str = "") -> str:
+    point = {name: value for name, value in params.items() if name not in ("method", "category")}
+    return Arm(method or str(params["method"]), point).label.removeprefix("a ")
+
+
+def _against_cost(shown: Shown, cost: str) -> Chart:
+    spots = [
+        Spot(_label(result.params), shown.value(cost, result.params) or 0, value, result.ci_low, result.ci_high)
+        for result, value in shown.known("accuracy", without="category")
+    ]
+    layers = curves(spots, shown.axis(cost), shown.axis("accuracy"), joined=False)
+    floor = max(shown.value(name, {}) or 0 for name in ("constant_accuracy", "chance_accuracy"))
+    return shown.chart(
+        [*reference_line("without reading", y=floor), *layers], "Accuracy against cost", "upper left is better"
+    )
+
+
+def _gains(shown: Shown) -> Chart | None:
+    found = shown.known("accuracy_gain", without="category")
+    if not (bars := [Bar(words.capital(_label(r.params)), "all", value, r.ci_low, r.ci_high) for r, value in found]):
+        return None
+    layers, height = intervals(bars, Axis("Gain over greedy (points)", is_share=True), ("greedy", 0))
+    return shown.chart(layers, "Gain on the same problems", "higher is better", max(280, height))
+
+
+def _problems(shown: Shown) -> None:
+    arms: dict[str, dict[str, Detail]] = {}
+    for detail in shown.details("answer"):
+        arms.setdefault(_label(detail.params, detail.arm), {})[detail.case_id] = detail
+    greedy = arms.pop(GREEDY.label, {})
+    if not arms or not all("correct" in each.data for each in greedy.values()):
+        return
+    st.subheader("Problems won and lost", anchor=False)
+    left, right = st.columns([1, 2], vertical_alignment="bottom")
+    with left:
+        names = sorted(arms, key=lambda name: (not name.startswith("look"), name))
+        name = linked.choice("Against greedy", "at", {each: words.capital(each) for each in names}, "page")
+    kinds = {(True, False): "won", (False, True): "lost", (True, True): "right", (False, False): "wrong"}
+    groups: dict[str, list[tuple[Detail, Detail]]] = {kind: [] for kind in kinds.values()}
+    for case, own in arms[name].items():
+        groups[kinds[own.data["correct"], greedy[case].data["correct"]]].append((greedy[case], own))
+    with right:
+        labels = {"won": "Won", "lost": "Lost", "right": "Both right", "wrong": "Both wrong"}
+        kind = linked.tabs("cases", {key: f"{label} ({len(groups[key])})" for key, label in labels.items()}, "page")
+    if not shown.has_text or not groups[kind]:
+        st.text("None." if shown.has_text else NO_TEXT)
+        return
+    rows = [
+        (markup.over(pair[0].data["prompt"], f"Right answer: {pair[0].data['expected']}"), *map(_answer, pair))
+        for pair in linked.paged(groups[kind], PAGE)
+    ]
+    widgets.plain_table(("Problem", "Greedy", words.capital(name)), rows, even=True)
+
+
+def _answer(detail: Detail) -> str:
+    data = detail.data
+    read = (
+        "no answer" if data["extracted"] is None else f"{'right' if data['correct'] else 'wrong'}: {data['extracted']}"
+    )
+    votes = ", ".join(each or "none" for each in data.get("votes", ()))
+    notes = [markup.tag(read, "green" if data["correct"] else "orange"), markup.tag("cut off") * data["cut_off"]]
+    return markup.joined(
+        [data["output"], markup.joined([*notes, markup.quiet(votes and f"votes: {votes}")], " ")], "<br>"
+    )

@@ -1,0 +1,88 @@
+"""A run as the suites' views look at it."""
+
+import os
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from bench.spec.display import number
+from bench.spec.registry import find_metric
+from bench.spec.suite import Metric
+from dashboard import markup, words
+from dashboard.charts.shapes import Axis
+from dashboard.charts.style import Chart, axis_title, titled
+from dashboard.state import service
+from storage import runs
+from storage.records import Detail, Params, Result, Run, Sample
+
+NO_TEXT = "This run kept no text."
+
+
+@dataclass(frozen=True)
+class Shown:
+    run: Run
+    results: Sequence[Result]
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.run.settings.get("keep_text", True))
+
+    def metric(self, name: str) -> Metric:
+        return find_metric(self.run, name)
+
+    def known(self, metric: str, *, without: str = "") -> list[tuple[Result, float]]:
+        return [
+            (r, r.value) for r in self.results if r.metric == metric and r.value is not None and without not in r.params
+        ]
+
+    def value(self, metric: str, params: Params) -> float | None:
+        return next((value for each, value in self.known(metric) if each.params == params), None)
+
+    def axis(self, metric: str, **options: bool) -> Axis:
+        return Axis(axis_title(self.metric(metric)), self.metric(metric).is_share, **options)
+
+    def chart(self, layers: Sequence[Any], title: str, better: str, height: int = 280) -> Chart:
+        return titled(layers, title, (better, words.engine(self.run)), height)
+
+    def samples(self, *metrics: str) -> list[Sample]:
+        return [each for each in runs.samples(service().db, self.run.run_id, *metrics) if each.value is not None]
+
+    def details(self, *kinds: str) -> list[Detail]:
+        return runs.details(service().db, self.run.run_id, *kinds)
+
+
+def rest(params: Params, *without: str) -> str:
+    return words.point({name: value for name, value in params.items() if name not in without})
+
+
+def side_by_side(one: str, other: str) -> tuple[Markup, Markup]:
+    """Both texts, marked from the word in which they part."""
+    if one == other:
+        return markup.joined([one]), markup.joined([other])
+    shared = os.path.commonprefix([one, other])  # noqa: RUF071 - of texts
+    start = len(shared.rstrip(string.ascii_letters + string.digits))
+
+    def marked(text: str) -> Markup:
+        word = re.match(r"\s*(\w+|.)?", text[start:], re.DOTALL)
+        return markup.parted(text, start, word.end() if word else 0)
+
+    return marked(one), marked(other)
+
+
+def candidates(top: Sequence[Sequence[Any]]) -> Markup:
+    """Tokens with their log-probabilities, a line each."""
+    lines = (
+        markup.joined([markup.tag(repr(text)[1:-1].replace(" ", "␣") or "(end)"), f"{logprob:.4f}"], " ")
+        for text, logprob in top
+    )
+    return markup.joined(lines, "<br>")
+
+
+def margin(data: dict[str, Any]) -> str:
+    if data.get("margin") is None:
+        return "margin unknown"
+    return f"margin {'at least ' * bool(data.get('margin_is_lower_bound'))}{number(data['margin'])} nats"

@@ -1,0 +1,77 @@
+"""Does drafting pay, and why did an output change?"""
+
+import streamlit as st
+
+from bench.suites.divergence import UNEXPLAINED
+from dashboard import linked, markup, widgets, words
+from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
+from dashboard.charts.style import Chart
+from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin, rest, side_by_side
+
+PAGE = 8
+
+
+def show(shown: Shown) -> None:
+    widgets.charts([_speedups(shown), _positions(shown)])
+    _divergences(shown)
+
+
+def _speedups(shown: Shown) -> Chart | None:
+    bars = [
+        Bar(
+            words.capital(str(result.params.get("category", "all prompts"))),
+            rest(result.params, "category"),
+            value,
+            result.ci_low,
+            result.ci_high,
+            shown.value("predicted_speedup", result.params),
+        )
+        for result, value in shown.known("speedup")
+    ]
+    if not bars:
+        return None
+    layers, height = intervals(bars, Axis("Speedup (times plain decoding)", is_log=True), ("1×: no gain", 1))
+    note = "higher is better" + " · ◇ predicted" * any(bar.predicted for bar in bars)
+    return shown.chart(layers, "Speedup by category", note, max(280, height))
+
+
+def _positions(shown: Shown) -> Chart | None:
+    found = shown.known("position_acceptance")
+    if len({rest(result.params, "position", "category") for result, _ in found}) > 1:  # then categories would crowd it
+        spots = [
+            Spot(rest(r.params, "position"), float(r.params["position"]), value, r.ci_low, r.ci_high)
+            for r, value in shown.known("position_acceptance", without="category")
+        ]
+    else:
+        spots = [Spot(str(r.params.get("category", "all prompts")), float(r.params["position"]), v) for r, v in found]
+    if not spots:
+        return None
+    axes = (
+        Axis("Position in the draft", from_zero=False, is_whole=True),
+        Axis("Accepted at least that far", is_share=True),
+    )
+    return shown.chart(curves(spots, *axes), "Acceptance by position", "higher is better")
+
+
+def _divergences(shown: Shown) -> None:
+    st.subheader("Where the outputs part", anchor=False)
+    if not (found := shown.details("divergence")):
+        is_compared = bool(shown.known("identical_rate"))
+        st.text("Every output equals the plain one." if is_compared else "Sampled outputs are not compared.")
+        return
+    transcripts = {
+        (each.case_id, each.arm, words.point(each.params)): each.data for each in shown.details("transcript")
+    }
+    rows = []
+    for each in linked.paged(sorted(found, key=lambda each: each.data["verdict"] != UNEXPLAINED), PAGE):
+        data, at = each.data, words.point(each.params)
+        plain, drafted = transcripts[each.case_id, "plain", ""], transcripts[each.case_id, "speculative", at]
+        verdict = markup.tag(data["verdict"], "red" if data["verdict"] == UNEXPLAINED else "gray")
+        about = markup.joined(
+            [markup.over(verdict, ", ".join(filter(None, (at, margin(data))))), plain["prompt"][:200] * shown.has_text],
+            "<br>",
+        )
+        texts = side_by_side(plain["output"], drafted["output"]) if shown.has_text else (NO_TEXT, NO_TEXT)
+        tops = (candidates(data[f"{arm}_top"]) for arm in ("plain", "speculative"))
+        rows.append((about, *(markup.joined(pair, "<br><br>") for pair in zip(texts, tops, strict=True))))
+    widgets.plain_table(("Prompt", "Plain", "Speculative"), rows, even=True, first="26%")

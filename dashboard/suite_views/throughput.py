@@ -1,0 +1,50 @@
+"""How much load does it take, and what does each user see?"""
+
+from dashboard import widgets, words
+from dashboard.charts.shapes import Axis, Spot, curves, distributions
+from dashboard.charts.style import Chart, axis_title, reference_line
+from dashboard.suite_views.shown import Shown, rest
+
+_LATENCIES = ("ttft_ms", "tpot_ms")
+_LOADS = {"rate": "/s", "concurrency": " at once"}
+
+
+def show(shown: Shown) -> None:
+    widgets.charts([_curve(shown, name) for name in _LATENCIES])
+    widgets.charts([_distribution(shown, name) for name in _LATENCIES])
+
+
+def _curve(shown: Shown, name: str) -> Chart | None:
+    spots = []
+    for metric, note in ((name, "median"), (name.replace("_ms", "_p95_ms"), "p95")):
+        for result, value in shown.known(metric):
+            load = next(key for key in _LOADS if key in result.params)
+            if speed := shown.value("output_tokens_per_s", result.params):
+                series = ", ".join(filter(None, (rest(result.params, *_LOADS), note)))
+                label = f"{result.params[load]:g}{_LOADS[load]}" * (metric == name)
+                spots.append((result.params[load], Spot(series, speed, value, result.ci_low, result.ci_high, label)))
+    if not spots:
+        return None
+    ordered = [spot for _, spot in sorted(spots, key=lambda each: float(each[0]))]
+    layers = curves(ordered, shown.axis("output_tokens_per_s"), shown.axis(name))
+    if limit := shown.run.settings.get(f"max_{name}"):
+        layers += reference_line("the limit", y=limit)
+    return shown.chart(layers, f"{shown.metric(name).label} against throughput", "lower right is better")
+
+
+def _distribution(shown: Shown, name: str) -> Chart | None:
+    values: dict[str, list[float]] = {}
+    samples = shown.samples(name)
+    fixed = (
+        [key for key in samples[0].params if len({each.params.get(key) for each in samples}) == 1] if samples else []
+    )
+    for sample in samples:
+        method = {"method": sample.arm} if sample.arm != "request" else {}
+        values.setdefault(rest(sample.params | method, *fixed) or "all", []).append(sample.value)
+    if not values:
+        return None
+    metric, noun = shown.metric(name), "request" if samples[0].arm == "request" else "repeat"
+    layers = distributions(values, Axis(axis_title(metric)), f"{words.capital(noun)}s at least that fast")
+    if limit := shown.run.settings.get(f"max_{name}"):
+        layers += reference_line("the limit", x=limit)
+    return shown.chart(layers, f"{metric.label}, over {words.count(len(samples), noun)}", "further left is better")

@@ -1,0 +1,31 @@
+import streamlit as st
+
+from dashboard import linked, suite_views, widgets, words
+from dashboard.state import service
+from storage import browsing, runs
+
+MAX_RUNS = 100
+
+db = service().db
+
+st.title("Suites", anchor=False)
+if not (suites := browsing.suites(db)):
+    widgets.nothing_yet("results")
+    st.stop()
+named = runs.find(db, st.query_params.get("run", ""))
+named = named if named and named.status == "succeeded" else None
+if "run" in st.query_params and not named:
+    st.warning("The link names a run that has no results in this data directory. This is the latest that has.")
+options = {each: words.suite(each) for each in sorted(suites, key=suite_views.place)}
+suite = linked.tabs("suite", options, "run", *suite_views.PARAMETERS, default=named.suite if named else suites[0])
+found = {run.run_id: run for run in browsing.search(db, suite=suite, status="succeeded", limit=MAX_RUNS)}
+found |= {named.run_id: named} if named and named.suite == suite else {}
+left, right = st.columns([3, 1], vertical_alignment="bottom")
+with left:
+    labels = {key: widgets.run_label(each) for key, each in found.items()}
+    run = found[linked.choice("Run", "run", labels, *suite_views.PARAMETERS)]
+st.query_params["run"] = run.run_id
+with right, st.container(horizontal=True):
+    widgets.run_link(run.run_id)
+    widgets.trend_link(run.workload_id)
+suite_views.show(run)

@@ -1,0 +1,51 @@
+"""Draws the pages with Streamlit's own test runner, and reads what they show."""
+
+import html
+import json
+import re
+from pathlib import Path
+
+from streamlit.testing.v1 import AppTest
+
+import dashboard
+
+MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
+NAMES = [path.stem for path in Path(dashboard.__file__).with_name("views").glob("[a-z]*.py")]
+
+
+def page(name, **parameters):
+    app = AppTest.from_file(Path(dashboard.__file__).with_name("app.py"), default_timeout=60)
+    app.switch_page(f"views/{name}.py").query_params.update(parameters)
+    return drawn(app)
+
+
+def drawn(pending):
+    app = pending.run()
+    assert not app.exception
+    assert not [each for each in app.error if "a fault in Inferwatch" in each.value]
+    return app
+
+
+def source(app):
+    return " ".join(element.proto.body for element in app.get("html") if not element.proto.body.startswith("<style"))
+
+
+def text(app):
+    """All that can be read, apart from the controls."""
+    plain = html.unescape(re.sub(r"<[^>]*>", " ", source(app)))
+    rest = (*app.text, *app.subheader, *app.info, *app.warning, *app.caption, *app.code)
+    return " ".join(" ".join([plain, *(element.value for element in rest)]).split())
+
+
+def charts(app):
+    """By their titles."""
+    specs = [json.loads(element.proto.spec) for element in app.get("vega_lite_chart")]
+    return {spec["title"]["text"]: spec for spec in specs}
+
+
+def press(app, label):
+    return drawn(next(button for button in app.button if button.label == label).click())
+
+
+def control(elements, label):
+    return next(element for element in elements if element.label == label)
