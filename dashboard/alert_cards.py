@@ -8,7 +8,6 @@ from bench.service import explaining
 from bench.service.alerting import FINAL
 from bench.service.requests import RunRequest, again
 from bench.service.triage import MAX_NOTE
-from bench.spec.display import literal
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard import grouping, markup, tables, trends, widgets, words
@@ -47,10 +46,7 @@ def summary(group: Sequence[Alert]) -> tuple[str, str]:
 def _causes(group: Sequence[Alert]) -> str:
     if not (found := explaining.of_group(group)):
         return "" if found is None else " · nothing recorded changed with it"
-    texts = [
-        f"{words.name(name)} {explaining.fact_text(old)[:40]} → {explaining.fact_text(new)[:40]}"
-        for name, (old, new) in list(found.items())[:MAX_CAUSES]
-    ]
+    texts = [f"{words.name(name)} {words.from_to(old, new)}" for name, (old, new) in list(found.items())[:MAX_CAUSES]]
     return f" · changed with it: {'; '.join(texts)}" + f"; and {len(found) - MAX_CAUSES} more" * (
         len(found) > MAX_CAUSES
     )
@@ -66,8 +62,7 @@ def card(group: Sequence[Alert]) -> None:
     run = runs.find(db, first.run_id) if first.run_id else None
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"#### {literal(first.benchmark)}", width="content", anchors=False)
-            widgets.html(markup.quiet(f"since {widgets.when(first.started_at)}"))
+            widgets.html(markup.heading(first.benchmark, f"since {widgets.when(first.started_at)}"))
             if run:
                 widgets.trend_link(run.workload_id, first.metric)
                 widgets.run_link(run.run_id, "First run")

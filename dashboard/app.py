@@ -11,7 +11,7 @@ st.set_page_config(page_title="Inferwatch", page_icon="📈", layout="wide")
 # A user's name for something is a code span, which keeps it literal. In a heading it should not look like one.
 st.html(f"""<style>
 [data-testid='stMainBlockContainer'] {{ padding: 3.5rem 3rem 4rem; max-width: 90rem }}
-:is(h1, h4) code {{ all: unset !important }}
+h1 code {{ all: unset !important }}
 {markup.STYLE}
 </style>""")
 page = st.navigation(

@@ -45,6 +45,8 @@ def state_tag(db: Database, alert: Alert) -> Markup:
         )
     if alert.kind == "stale" and alert.state == "confirmed":
         return markup.tag("overdue", "orange")
+    if alert.kind == "check" and alert.state == "confirmed":
+        return markup.tag("failed check", "red")
     kind = {"check": "failed check", "stale": "overdue"}.get(alert.kind, alert.kind)
     return markup.tag(
         f"{alert.state} {kind}" if alert.state in OPEN else f"{kind}, {alert.state}", _COLOURS[alert.state]

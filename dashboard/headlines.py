@@ -1,6 +1,7 @@
 """Each benchmark's latest headline figures, with their change and their recent past."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -22,10 +23,15 @@ _ASIDES = ("sample", "vote")  # methods that are there to be compared with
 Past = Sequence[tuple[float, bool]]
 
 
-def headline_series(db: Database, latest: Sequence[Run], alerted: Collection[str | None]) -> dict[str, list[Series]]:
-    """By workload, one for each headline metric: one with an open alert, else the last point of the sweep."""
+def headline_series(
+    db: Database, latest: Sequence[Run], alerted: Collection[str | None], *, whole: bool = False
+) -> dict[str, list[Series]]:
+    """By workload, one for each headline metric: one with an open alert, else the last point of the sweep.
+
+    Each has only those of its parameters that vary in its sweep, unless `whole`.
+    """
     by_workload = {str(run.workload_id): run for run in latest}
-    chosen: dict[str, dict[str, Series]] = {workload: {} for workload in by_workload}
+    chosen: dict[str, list[Series]] = {workload: [] for workload in by_workload}
     names = {
         name for run in {(r.suite, r.settings.get("engine")): r for r in latest}.values() for name in _headlines(run)
     }
@@ -33,17 +39,20 @@ def headline_series(db: Database, latest: Sequence[Run], alerted: Collection[str
     def rank(series: Series) -> tuple[bool, bool]:
         return series.series_id in alerted, series.params.get("method") not in _ASIDES
 
+    sweeps: dict[str, dict[str, list[Series]]] = {workload: {} for workload in by_workload}
     for series in browsing.series_of_runs(db, [run.run_id for run in latest], names):
-        own = chosen[series.workload_id]
-        is_headline = find_metric(by_workload[series.workload_id], series.metric, series.params).headline
-        if is_headline and rank(series) >= rank(own.get(series.metric, series)):
-            own[series.metric] = series
-    return {
-        workload: sorted(own.values(), key=lambda each: not find_metric(by_workload[workload], each.metric).judge)[
-            :FIGURES
-        ]
-        for workload, own in chosen.items()
-    }
+        sweeps[series.workload_id].setdefault(series.metric, []).append(series)
+    for workload, by_metric in sweeps.items():
+        run = by_workload[workload]
+        for name in sorted(by_metric, key=lambda name: not find_metric(run, name).judge):
+            kinds = {
+                keys: find_metric(run, name, keys).headline for keys in {tuple(each.params) for each in by_metric[name]}
+            }
+            if sweep := [each for each in by_metric[name] if kinds[tuple(each.params)]]:
+                best = max(reversed(sweep), key=rank)
+                varying = {k: v for k, v in best.params.items() if whole or any(e.params.get(k) != v for e in sweep)}
+                chosen[workload].append(replace(best, params=varying))
+    return {workload: own[:FIGURES] for workload, own in chosen.items()}
 
 
 def _headlines(run: Run) -> list[str]:
@@ -74,7 +83,7 @@ def _figure(series: Series, metric: Metric, past: Past, is_alerted: bool) -> Mar
     value, is_disturbed = past[-1][0], past[-1][1] and metric.judge == "timing"
     earlier = [each for each, disturbed in past[:-1] if not (disturbed and metric.judge == "timing")]
     if not earlier:
-        change = "first run"
+        change = "first value"
     elif value == earlier[-1]:
         change = "unchanged"
     else:

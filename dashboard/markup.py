@@ -56,9 +56,13 @@ def quiet(text: str) -> Markup:
     return Markup('<span class="quiet">{}</span>').format(text) if text else Markup()
 
 
+def heading(text: str, aside: str) -> Markup:
+    return Markup('<span class="heading">{}</span> &nbsp;{}').format(text, quiet(aside))
+
+
 def over(main: str, below: str) -> Markup:
     """With a fainter second line."""
-    return joined([main, below and Markup('<span class="quiet small">{}</span>').format(below)], "<br>")
+    return joined([main, below and Markup('<span class="quiet small below">{}</span>').format(below)])
 
 
 def parted(text: str, start: int, length: int) -> Markup:

@@ -10,7 +10,6 @@ from statistics import median
 from typing import NamedTuple
 
 from bench.service import pins
-from bench.service.explaining import fact_text
 from bench.service.judging import counts
 from bench.spec.series import differences
 from bench.spec.suite import Metric
@@ -33,6 +32,8 @@ _SOFTWARE = (
     "commit",
     "model_revision",
     "model_weights",
+    "model_bytes",
+    "launch",
 )
 
 Range = tuple[datetime | None, datetime | None]
@@ -154,7 +155,7 @@ def upgrades(db: Database, workload_id: str) -> list[Mark]:
     marks = []
     for moment, old, new, names in steps:
         if rare := [name for name in names if often[name] <= max(5, len(pairs) / 2)]:
-            text = "; ".join(f"{words.name(n)} {fact_text(old[n])[:24]} → {fact_text(new[n])[:24]}" for n in rare)
+            text = "; ".join(f"{words.name(n)} {words.from_to(old[n], new[n])}" for n in rare)
             marks.append(Mark(moment, words.name(rare[0]) + " +" * (len(rare) > 1), text))
     return marks
 

@@ -1,11 +1,13 @@
 """Records in words, for the pages and the reports."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from datetime import datetime, tzinfo
 from pathlib import PurePath
 
+from bench.service.explaining import fact_text
 from bench.spec.display import interval, number
 from bench.spec.errors import InputError
 from bench.spec.registry import load_suite
@@ -14,6 +16,7 @@ from bench.spec.settings import as_text, declared
 from bench.spec.suite import Metric
 from storage.records import MAIN_BRANCH, Result, Run, Trigger
 
+MAX_FACT = 40  # characters
 SUITES = {"lookahead": "Look-ahead", "speculative": "Speculative"}
 ORIGINS: dict[Trigger, str] = {
     "schedule": "its schedule",
@@ -74,6 +77,9 @@ def point(params: Mapping[str, object]) -> str:
             return _METHODS.get(str(value), str(value))
         return f"{name(key)} {value:g}" if isinstance(value, float) else f"{name(key)} {value}"
 
+    if params.get("method") == "vote" and "depth" in params:  # those are of the look-ahead whose cost it has
+        others = {key: value for key, value in params.items() if key not in ("method", "branches", "depth")}
+        return ", ".join(filter(None, (f"vote at the cost of {params['branches']}x{params['depth']}", point(others))))
     return ", ".join(part(key, value) for key, value in params.items())
 
 
@@ -98,19 +104,27 @@ def duration(run: Run) -> str:
 
 
 def heading(metric: Metric) -> str:
-    return f"{metric.label} ({metric.unit})" if metric.unit and not metric.is_share else metric.label
+    return f"{metric.label} ({unit(metric)})" if unit(metric) not in ("", "%") else metric.label
+
+
+def unit(metric: Metric) -> str:
+    return (
+        ("points" if metric.is_difference else "%") if metric.is_share else "×" if metric.unit == "x" else metric.unit
+    )
 
 
 def figure(value: float | None, metric: Metric) -> str:
     if value is None or not metric.is_share:
         return number(value)
+    if metric.is_difference:
+        return f"{round(100 * value, 1) + 0.0:+.1f}"
     shown = number(100 * value) if abs(value) >= 1e-5 or not value else f"{100 * value:.1e}"
     return f"{shown if value == 1 or shown != '100' else '99.9'}%"  # so that nearly all does not read as all
 
 
 def amount(value: float | None, metric: Metric) -> str:
-    unit = "" if value is None or metric.is_share else "×" if metric.unit == "x" else f" {metric.unit}"
-    return f"{figure(value, metric)}{unit}".rstrip()
+    after = "" if value is None or unit(metric) == "%" else unit(metric)
+    return f"{figure(value, metric)}{' ' * (after != '×')}{after}".rstrip()
 
 
 def bounds(low: float | None, high: float | None, metric: Metric) -> str:
@@ -151,6 +165,14 @@ def how_it_differs(before: Run, after: Run) -> str:
         return f"other {name(key)}" if is_hash else f"{name(key)} {'unset' if value in (None, '') else as_text(value)}"
 
     return ", ".join(map(part, differences(before.identity, after.identity)))
+
+
+def from_to(before: object, after: object) -> str:
+    """Of a long value, such as a command, the part in which the two differ."""
+    old, new = (fact_text(each).split(" ") for each in (before, after))
+    start = max(0, len(os.path.commonprefix([old, new])) - 1)  # noqa: RUF071 - of words
+    texts = ("…" * bool(start) + " ".join(each[start:]) for each in (old, new))
+    return " → ".join(text[:MAX_FACT] + "…" * (len(text) > MAX_FACT) for text in texts)
 
 
 def workload_labels(runs: Sequence[Run]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from dashboard import state
 from storage.database import Database
 from tests.helpers import NO_CONFIG
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # two files are tested at once, and idle threads would spin
 ROOT = Path(__file__).parent.parent
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

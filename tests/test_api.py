@@ -130,3 +130,22 @@ def test_pages_and_api_callers_reach_only_what_the_config_declares(trigger, sett
     else:
         with pytest.raises(InputError, match="Declare it"):
             prepare(request, config, trigger)
+
+
+def test_a_run_is_excluded_and_put_back_and_wrong_decisions_are_explained(call):
+    _, queued = call("POST", "/api/runs", {"suite": "stub", "settings": {"size": 9}})
+    path = f"/api/runs/{queued['run_id']}"
+    eventually(lambda: call("GET", path)[1]["status"] == "succeeded")
+    assert [call("POST", f"{path}/exclusion", {"reason": each})[1]["exclusion"] for each in ("hot", None)] == [
+        "hot",
+        None,
+    ]
+    for route, body, status, words in (
+        (f"{path}/exclusion", {"reason": 3}, 400, "say why"),
+        ("/api/runs/gone/exclusion", {"reason": "x"}, 404, "no run"),
+        ("/api/schedules/gone", {"paused": True}, 400, "unknown schedule"),
+        ("/api/report", {"since": 3}, 400, "is no day"),
+        ("/api/runs", {"suite": "stub", "worker": "gone"}, 400, "unknown worker"),
+    ):
+        answer = call("POST", route, body)
+        assert (answer[0], words in answer[1]["error"]) == (status, True)

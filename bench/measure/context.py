@@ -88,7 +88,7 @@ class Context:
 
     def report_neighbours(self) -> None:
         others = self._neighbours.cores()
-        if others is None:
+        if others is None or self.server:  # a server on this machine would count as another program
             return
         self.facts({"other_cpu_cores": round(others, 2)})
         spare = max(0, (os.cpu_count() or 1) - self.cores_needed)

@@ -45,6 +45,8 @@ def load_differences(before: Sequence[Run], after: Sequence[Run]) -> dict[str, l
 
 
 def fact_text(value: object) -> str:
+    if type(value) is int and value >= 1_000_000:
+        return f"{value:,}"
     return "none" if value is None or value == "" else as_text(value)
 
 

@@ -35,6 +35,7 @@ class Metric:
     ideal: float = 1.0  # for an invariant
     may_start_short: bool = False  # an invariant that some setups never hold: the first run sets its level
     pinned: bool = False  # it compares with the pinned run, and accepting its alert moves the pin
+    is_difference: bool = False  # of two shares, so that it reads in percentage points
 
     @property
     def is_share(self) -> bool:

@@ -19,15 +19,14 @@ class Axis:
     is_share: bool = False
     from_zero: bool = True
     is_whole: bool = False
-    is_log: bool = False
 
     def options(self) -> dict[str, Any]:
-        scale = alt.Scale(type="log") if self.is_log else alt.Scale(zero=self.from_zero)
+        scale = alt.Scale(zero=self.from_zero)
         steps = {"tickMinStep": 1} if self.is_whole else {}
         return {"title": self.title, "scale": scale, "axis": number_axis(is_share=self.is_share, **steps)}
 
     def words(self, value: float) -> str:
-        return f"{value:.1%}" if self.is_share else f"{value:g}" if self.is_whole else number(value)
+        return f"{100 * value:.1f}" if self.is_share else f"{value:g}" if self.is_whole else number(value)
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def curves(spots: Sequence[Spot], x: Axis, y: Axis, *, joined: bool = True) -> l
     ]
     tips += [alt.Tooltip("across:N", title=x.title), alt.Tooltip("up:N", title=y.title)]
     return [
-        base.mark_rule(opacity=0.6).encode(y=alt.Y("low:Q", **y.options()), y2="high:Q"),
+        base.mark_rule(opacity=0.45).encode(y=alt.Y("low:Q", **y.options()), y2="high:Q"),
         *[at.mark_line().encode(order="order:Q", strokeDash=dash_by("series", names))] * joined,
         at.mark_point(size=70 if len(spots) < 60 else 20, filled=True, opacity=1).encode(tooltip=tips),
         at.mark_text(align="left", dx=7, dy=-9, fontSize=11).encode(text="label:N"),
@@ -65,7 +64,7 @@ def curves(spots: Sequence[Spot], x: Axis, y: Axis, *, joined: bool = True) -> l
 def distributions(values: Mapping[str, Sequence[float]], x: Axis, y_title: str) -> list[Any]:
     """For each series, the share of its values up to each value. The slowest is always drawn."""
     rows = []
-    for name, own in values.items():
+    for name, own in ((name, own) for name, own in values.items() if own):
         ordered = np.sort(own)
         ranks = np.unique(np.linspace(0, len(own) - 1, MAX_STEPS).round().astype(int))
         rows += [{"series": name, "x": float(ordered[0]), "y": 0.0}]
@@ -77,12 +76,12 @@ def distributions(values: Mapping[str, Sequence[float]], x: Axis, y_title: str) 
     ]
     encoded = table(rows).encode(
         x=alt.X("x:Q", **x.options()),
-        y=alt.Y("y:Q", **Axis(y_title, is_share=True).options()),
+        y=alt.Y("y:Q", **Axis(f"{y_title} (%)", is_share=True).options()),
         color=colour_by("series", values),
     )
     return [
         encoded.mark_line(interpolate="step-after").encode(order="y:Q", strokeDash=dash_by("series", values)),
-        encoded.mark_point(opacity=0, size=80).encode(tooltip=tips),
+        encoded.mark_point(opacity=0, size=80, filled=True).encode(tooltip=tips),
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import altair as alt
 
 from bench.spec.suite import Metric
+from dashboard import words
 
 # Okabe and Ito's palette for colour-blind readers, with a blue that is light enough for a dark page.
 BLUE = "#1F86C9"
@@ -40,16 +41,14 @@ def direction(metric: Metric) -> str:
 
 
 def axis_title(metric: Metric) -> str:
-    return f"{metric.label} ({'%' if metric.is_share else metric.unit})" if metric.unit else metric.label
+    return f"{metric.label} ({words.unit(metric)})" if metric.unit else metric.label
 
 
 def number_axis(*, is_share: bool = False, **options: Any) -> alt.Axis:
-    tiny = "datum.value && abs(datum.value) < 0.001 ? format(datum.value, '.2~e') : format(datum.value, ',.6~r')"
-    return (
-        alt.Axis(format=".1~%", tickCount=5, **options)
-        if is_share
-        else alt.Axis(labelExpr=tiny, tickCount=5, **options)
-    )
+    """Shares are drawn times 100, since their axis is titled in percent or in points."""
+    value = "100 * datum.value" if is_share else "datum.value"
+    label = f"{value} && abs({value}) < 0.001 ? format({value}, '.2~e') : format({value}, ',.6~r')"
+    return alt.Axis(labelExpr=label, tickCount=5, **options)
 
 
 def colour_by(field: str, names: Iterable[str]) -> alt.Color:
@@ -60,10 +59,13 @@ def colour_by(field: str, names: Iterable[str]) -> alt.Color:
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=domain, range=PALETTE), legend=legend if domain[1:] else None)
 
 
-def dash_by(field: str, names: Iterable[str]) -> alt.StrokeDash:
-    domain = list(dict.fromkeys(names))
+def dash_by(field: str, names: Iterable[str]) -> Any:
+    """Only where the colours have run out. It joins their legend."""
+    if len(domain := list(dict.fromkeys(names))) <= len(PALETTE):
+        return alt.Undefined
     dashes = [DASHES[index // len(PALETTE) % len(DASHES)] for index in range(len(domain))]
-    return alt.StrokeDash(f"{field}:N", scale=alt.Scale(domain=domain, range=dashes), legend=None)
+    legend = alt.Legend(orient="bottom", title=None, symbolType="stroke")
+    return alt.StrokeDash(f"{field}:N", scale=alt.Scale(domain=domain, range=dashes), legend=legend)
 
 
 def reference_line(label: str, **at: float) -> list[Any]:

@@ -36,8 +36,9 @@ def trend_chart(
     moments = [each.started_at for line in lines for each in line.points]
     moments += [each.started_at for line in lines for each in line.failures]
     first, last = min(moments), max(moments)
-    margin, span = max((last - first) / 30, timedelta(minutes=5)), last - first
+    margin, span = (last - first) / 25 or timedelta(minutes=5), last - first
     time_format = "%b %Y" if span.days > 300 else "%b %d" if span.days > 5 else "%b %d %H:%M"
+    time_format += ":%S" * (timedelta() < span < timedelta(minutes=6))
     x = alt.X(
         "time:T",
         title=f"Start of the run ({zone})",
@@ -47,7 +48,7 @@ def trend_chart(
     y_title = axis_title(metric) if not is_relative else f"Change ({'points' if metric.is_share else '%'})"
 
     def y(field: str) -> alt.Y:
-        axis = alt.Axis(format="+.1~%", tickCount=5) if is_relative else number_axis(is_share=metric.is_share)
+        axis = number_axis(is_share=is_relative or metric.is_share)
         return alt.Y(
             f"{field}:Q", title=y_title, scale=alt.Scale(zero=is_relative or metric.judge != "timing"), axis=axis
         )

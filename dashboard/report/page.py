@@ -114,7 +114,7 @@ def _picture(chart: Chart) -> Markup:
 
 
 def _latest(db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str]) -> Markup | None:
-    chosen, rows = headlines.headline_series(db, latest, ()), []
+    chosen, rows = headlines.headline_series(db, latest, (), whole=True), []
     for run in latest:
         results, cells = {series.series_id: result for series, result in history.results(db, run.run_id)}, []
         for series in chosen[str(run.workload_id)]:

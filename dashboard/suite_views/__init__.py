@@ -2,10 +2,7 @@
 
 from collections.abc import Callable
 
-import streamlit as st
-
-from bench.spec.registry import find_metric
-from dashboard import tables, widgets
+from dashboard import widgets
 from dashboard.state import service
 from dashboard.suite_views import lookahead, numerics, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
@@ -29,8 +26,4 @@ def place(suite: str) -> int:
 def show(run: Run) -> None:
     results = [result for _, result in history.results(service().db, run.run_id)]
     widgets.verdicts(run)
-    for table in tables.results(run, [each for each in results if find_metric(run, each.metric, each.params).headline]):
-        widgets.html(table)
-    st.caption("Under each figure, and as a whisker in each chart: its 95% interval within this run.")
-    if view := _VIEWS.get(run.suite):
-        view(Shown(run, results))
+    _VIEWS.get(run.suite, Shown.figures)(Shown(run, results))

@@ -16,6 +16,7 @@ _COSTS = {"forward_passes": "Forward passes", "seconds_per_problem": "Seconds", 
 def show(shown: Shown) -> None:
     if costs := {name: label for name, label in _COSTS.items() if shown.known(name)}:
         widgets.charts([_against_cost(shown, linked.tabs("cost", costs)), _gains(shown)])
+    shown.figures()
     _problems(shown)
 
 
@@ -24,16 +25,32 @@ def _label(params: Params, method: str = "") -> str:
     return Arm(method or str(params["method"]), point).label.removeprefix("a ")
 
 
+def _short(params: Params) -> str:
+    """What tells it from the other arms of its method."""
+    return (
+        f"{params['branches']}x{params['depth']}"
+        if "depth" in params
+        else f"of {params['votes']}"
+        if "votes" in params
+        else ""
+    )
+
+
 def _against_cost(shown: Shown, cost: str) -> Chart:
     spots = [
-        Spot(_label(result.params), shown.value(cost, result.params) or 0, value, result.ci_low, result.ci_high)
-        for result, value in shown.known("accuracy", without="category")
+        Spot(
+            words.point({"method": r.params["method"]}),
+            shown.value(cost, r.params) or 0,
+            value,
+            r.ci_low,
+            r.ci_high,
+            _short(r.params),
+        )
+        for r, value in shown.known("accuracy", without="category")
     ]
     layers = curves(spots, shown.axis(cost), shown.axis("accuracy"), joined=False)
     floor = max(shown.value(name, {}) or 0 for name in ("constant_accuracy", "chance_accuracy"))
-    return shown.chart(
-        [*reference_line("without reading", y=floor), *layers], "Accuracy against cost", "upper left is better"
-    )
+    return shown.chart([*reference_line("guessing", y=floor), *layers], "Accuracy against cost", "upper left is better")
 
 
 def _gains(shown: Shown) -> Chart | None:

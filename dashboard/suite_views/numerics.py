@@ -17,6 +17,7 @@ CONTEXT = 160  # characters before a flip
 
 def show(shown: Shown) -> None:
     widgets.charts([_by_step(shown), _by_size(shown)])
+    shown.figures()
     _flips(shown)
     st.subheader("These answers beside the pinned ones", anchor=False)
     pinned_answers(shown, everything=True)
@@ -24,7 +25,7 @@ def show(shown: Shown) -> None:
 
 def _by_step(shown: Shown) -> Chart | None:
     """The reference is left out: it is another model's or precision's error, on a scale of its own."""
-    worst: dict[str, dict[int, float]] = {}
+    worst: dict[str, dict[int, float]] = {words.point(each.params): {} for each, _ in shown.known("flip_rate")}
     for sample in shown.samples("logprob_drift"):
         if sample.arm != "reference":
             own, step = worst.setdefault(words.point(sample.params), {}), int(sample.case_id.rpartition("/")[2])

@@ -22,6 +22,7 @@ MAX_QUERIES = 300
 def show(shown: Shown) -> None:
     differences = sorted(shown.details("difference"), key=lambda each: -each.data["margin"])
     widgets.charts([_overlaps(shown), _margins(shown, differences)])
+    shown.figures()
     st.subheader("Lists that differ", anchor=False)
     if not differences:
         st.text(
@@ -53,10 +54,11 @@ def _overlaps(shown: Shown) -> Chart:
 
 
 def _margins(shown: Shown, differences: list[Detail]) -> Chart | None:
-    values: dict[str, list[float]] = {}
+    # Every point, in the order of the chart beside it, so that each has the same colour in both.
+    values: dict[str, list[float]] = {words.point(result.params): [] for result, _ in shown.known("overlap_at_k")}
     for each in differences:
-        values.setdefault(words.point(each.params), []).append(each.data["margin"])
-    if not values:
+        values[words.point(each.params)].append(each.data["margin"])
+    if not differences:
         return None
     unit = "similarity" if shown.run.settings.get("corpus") else "nats"
     layers = distributions(values, Axis(f"Margin ({unit})"), "Differing lists up to that margin")

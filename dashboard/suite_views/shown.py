@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import streamlit as st
 from markupsafe import Markup
 
 from bench.spec.display import number
 from bench.spec.registry import find_metric
 from bench.spec.suite import Metric
-from dashboard import markup, words
+from dashboard import markup, tables, widgets, words
 from dashboard.charts.shapes import Axis
 from dashboard.charts.style import Chart, axis_title, titled
 from dashboard.state import service
@@ -47,6 +48,12 @@ class Shown:
 
     def chart(self, layers: Sequence[Any], title: str, better: str, height: int = 280) -> Chart:
         return titled(layers, title, (better, words.engine(self.run)), height)
+
+    def figures(self) -> None:
+        headlines = [each for each in self.results if find_metric(self.run, each.metric, each.params).headline]
+        for table in tables.results(self.run, headlines):
+            widgets.html(table)
+        st.caption("Under each figure, and as a whisker in each chart: its 95% interval within this run.")
 
     def samples(self, *metrics: str) -> list[Sample]:
         return [each for each in runs.samples(service().db, self.run.run_id, *metrics) if each.value is not None]

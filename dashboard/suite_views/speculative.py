@@ -13,6 +13,7 @@ PAGE = 8
 
 def show(shown: Shown) -> None:
     widgets.charts([_speedups(shown), _positions(shown)])
+    shown.figures()
     _divergences(shown)
 
 
@@ -30,7 +31,7 @@ def _speedups(shown: Shown) -> Chart | None:
     ]
     if not bars:
         return None
-    layers, height = intervals(bars, Axis("Speedup (times plain decoding)", is_log=True), ("1×: no gain", 1))
+    layers, height = intervals(bars, Axis("Speedup (times plain decoding)", from_zero=False), ("1×: no gain", 1))
     note = "higher is better" + " · ◇ predicted" * any(bar.predicted for bar in bars)
     return shown.chart(layers, "Speedup by category", note, max(280, height))
 
@@ -48,7 +49,7 @@ def _positions(shown: Shown) -> Chart | None:
         return None
     axes = (
         Axis("Position in the draft", from_zero=False, is_whole=True),
-        Axis("Accepted at least that far", is_share=True),
+        Axis("Accepted at least that far (%)", is_share=True),
     )
     return shown.chart(curves(spots, *axes), "Acceptance by position", "higher is better")
 

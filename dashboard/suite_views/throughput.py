@@ -12,6 +12,7 @@ _LOADS = {"rate": "/s", "concurrency": " at once"}
 def show(shown: Shown) -> None:
     widgets.charts([_curve(shown, name) for name in _LATENCIES])
     widgets.charts([_distribution(shown, name) for name in _LATENCIES])
+    shown.figures()
 
 
 def _curve(shown: Shown, name: str) -> Chart | None:

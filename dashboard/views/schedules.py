@@ -1,5 +1,4 @@
 import streamlit as st
-from markupsafe import Markup
 
 from bench.service.benchmarks import Benchmark
 from bench.service.requests import RunRequest
@@ -40,9 +39,7 @@ def schedule(benchmark: Benchmark) -> None:
     with previous:
         if run := last.get(name):
             status = markup.tag(run.status, markup.STATUS_COLOURS[run.status])
-            opened = Markup('<a href="{}">Last {}</a>').format(
-                markup.address("runs", run=run.run_id), widgets.ago(run.queued_at)
-            )
+            opened = markup.link(f"Last {widgets.ago(run.queued_at)}", "runs", run=run.run_id)
             widgets.html(markup.over(markup.joined([opened, status], " "), widgets.when(run.queued_at)))
         else:
             widgets.html(markup.quiet("Has not run yet"))

@@ -6,7 +6,7 @@ import streamlit as st
 
 from bench.service.reports import bounds
 from bench.spec.registry import find_metric
-from dashboard import alert_cards, linked, trends, widgets, words
+from dashboard import alert_cards, linked, markup, trends, widgets, words
 from dashboard.charts.trend import trend_chart
 from dashboard.state import service
 from storage import browsing, history
@@ -90,7 +90,7 @@ if len(by_point) > 1:
     with right:
         together = linked.switch("All in one chart", "together")
     by_point = {each: by_point[each] for each in points or by_point}
-st.text(metric.definition.replace("`", ""))
+widgets.html(markup.quiet(metric.definition.replace("`", "")))
 
 
 def lines_at(point: str) -> list[trends.Line]:

@@ -28,6 +28,7 @@ METRICS = (
         "rate",
         "The arm's accuracy minus greedy's, on the same problems.",
         headline=True,
+        is_difference=True,
     ),
     Metric(
         "cost_ratio",
@@ -68,8 +69,8 @@ METRICS = (
 IN_PROCESS_METRICS = (
     Metric(
         "forward_passes",
-        "Forward passes a problem",
-        "passes",
+        "Work a problem",
+        "forward passes",
         "lower",
         None,
         "One for the prompt, and one for each further token that the model reads. A shared prefix counts once.",
@@ -90,6 +91,7 @@ IN_PROCESS_METRICS = (
         "higher",
         None,
         "Look-ahead's accuracy minus that of the majority vote at about its cost.",
+        is_difference=True,
     ),
 )
 _MEANS = {"tokens": "tokens_per_problem", "passes": "forward_passes", "calls": "model_calls"}

@@ -87,7 +87,10 @@ SUITE = Suite(
             "Embedded in batches of 32, by length.",
         ),
         *_RELEVANCE,
-        *(Metric(f"{m.name}_change", f"{m.label}, change", "share", "higher", None, _CHANGE) for m in _RELEVANCE),
+        *(
+            Metric(f"{m.name}_change", f"{m.label}, change", "share", "higher", None, _CHANGE, is_difference=True)
+            for m in _RELEVANCE
+        ),
     ),
     run="bench.suites.retrieval.run:run",
     summarise=summarise,

@@ -15,6 +15,7 @@ from bench.suites.retrieval.settings import OF_REFERENCE, REFERENCE, VARIANT, Se
 from storage.records import Check, Params, Result, Sample
 
 _RATES = {"identical": "identical_rate", "same_order": "same_order_rate", "clear": "clear_difference_rate"}
+_CHECKED = {"overlap_at_k": "mean overlap", "top1_agreement": "top-1 agreement"}
 _WORDS = {
     NEAR_TIE: "by near ties",
     BEAM: "by the beam's width",
@@ -68,14 +69,12 @@ def _checked(
     metric: str, estimate: Estimate, cases: dict[str, float], point: Params, limit: float
 ) -> Iterator[Finding]:
     yield estimate.result(metric, point, cases)
-    passed, name = (
-        estimate.value is not None and round(estimate.value, 12) >= limit,
-        f"{metric} at {point_label(point)}",
-    )
-    yield Check(metric, passed, f"{name} is {number(estimate.value)}; it must be at least {limit}.", point)
+    passed = estimate.value is not None and round(estimate.value, 12) >= limit
+    name = f"{_CHECKED[metric]} at {point_label(point)}"
+    yield Check(metric, passed, f"The {name} is {number(estimate.value)}; it must be at least {limit}.", point)
     if 0 < limit < 1 and not estimate.excludes(limit):
         yield Caution(
-            f"Too small for a verdict beyond these {estimate.n} queries: the interval of {name} "
+            f"Too small for a verdict beyond these {estimate.n} queries: the interval of the {name} "
             f"({interval(estimate.low, estimate.high) or 'unknown'}) includes {limit}. Use more queries."
         )
 
