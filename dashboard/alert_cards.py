@@ -90,7 +90,15 @@ def _evidence(group: Sequence[Alert], run: Run) -> None:
     if (line := trends.load_line(db, run, str(group[0].series_id), run.benchmark)).points:
         with left:
             widgets.charts(
-                [trend_chart([line], metric, metric.label, widgets.zone(), trends.upgrades(db, str(run.workload_id)))]
+                [
+                    trend_chart(
+                        [line],
+                        metric,
+                        trends.title(db, group[0], metric),
+                        widgets.zone(),
+                        trends.upgrades(db, str(run.workload_id)),
+                    )
+                ]
             )
     with right:
         if found := explaining.of_group(group):

@@ -1,5 +1,8 @@
 """Small pieces of HTML. Whatever is not Markup already is escaped, so users' and models' text stays text."""
 
+import os
+import re
+import string
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
@@ -65,7 +68,16 @@ def over(main: str, below: str) -> Markup:
     return joined([main, below and Markup('<span class="quiet small below">{}</span>').format(below)])
 
 
-def parted(text: str, start: int, length: int) -> Markup:
-    """A text with the place where it parts from another marked strongly, and all after that lightly."""
-    first = text[start : start + length] or "(ends here)"
-    return Markup('{}<mark class="first">{}</mark><mark>{}</mark>').format(text[:start], first, text[start + length :])
+def side_by_side(one: str, other: str) -> tuple[Markup, Markup]:
+    """Both texts, with the word in which they part marked strongly, and all after it lightly."""
+    if one == other:
+        return joined([one]), joined([other])
+    shared = os.path.commonprefix([one, other])  # noqa: RUF071 - of texts
+    start = len(shared.rstrip(string.ascii_letters + string.digits))
+
+    def marked(text: str) -> Markup:
+        word = "".join(re.findall(r"(?s)\A\s*(?:\w+|.)?", text[start:]))
+        parts = text[:start], word or "(ends here)", text[start + len(word) :]
+        return Markup('{}<mark class="first">{}</mark><mark>{}</mark>').format(*parts)
+
+    return marked(one), marked(other)

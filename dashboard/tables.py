@@ -45,8 +45,12 @@ def results(run: Run, found: Sequence[Result]) -> list[Markup]:
 
 
 def differences(found: Mapping[str, Sequence[Any]], sides: tuple[str, str] = ("Before", "After")) -> Markup:
-    rows = ((words.capital(words.name(key)), *map(fact_text, values)) for key, values in found.items())
-    return markup.table(("What differs", *sides), rows, even=True)
+    rows = []
+    for key, values in found.items():
+        old, new = map(fact_text, values)
+        is_long = min(len(old), len(new)) > words.MAX_FACT  # such as a command, in which one flag has changed
+        rows.append((words.capital(words.name(key)), *(markup.side_by_side(old, new) if is_long else (old, new))))
+    return markup.table(("What differs", *sides), rows, even=True, first="22%")
 
 
 def verdicts(found: Comparison, run: Run) -> Markup:

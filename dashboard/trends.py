@@ -96,6 +96,11 @@ def _is_in(moment: datetime, within: Range) -> bool:
     return (not within[0] or moment >= within[0]) and (not within[1] or moment < within[1])
 
 
+def title(db: Database, alert: Alert, metric: Metric) -> str:
+    series = history.find_series(db, str(alert.series_id))
+    return ", ".join(filter(None, (metric.label, words.point(series.params) if series else "")))
+
+
 def counted(line: Line, metric: Metric) -> list[Point]:
     return [point for point in line.points if counts(point, metric) and not point.is_confirmation]
 

@@ -20,7 +20,9 @@ from statistics import median
 import psutil
 from playwright.sync_api import Page, sync_playwright
 
+from bench.service.client import Client
 from bench.service.home import Home
+from bench.service.slots import Slots
 from bench.spec.registry import load_suite
 from bench.spec.series import digest, series_id
 from bench.spec.settings import as_json
@@ -128,6 +130,7 @@ def draw_times(page: Page, url: str) -> dict[str, float]:
 
 
 def share_of_a_core(process: psutil.Process) -> float:
+    time.sleep(12)  # for what the last change set off
     before = sum(process.cpu_times()[:2])
     time.sleep(IDLE_SECONDS)
     return (sum(process.cpu_times()[:2]) - before) / IDLE_SECONDS
@@ -147,10 +150,19 @@ def main(folder: Path) -> None:
         with serving(full) as (service, url):
             for name, seconds in draw_times(page, url).items():
                 print(f"{name:12} {seconds:.2f} s, {seconds / empty[name]:.1f} times the empty page", flush=True)
+            # The overview looks more often while a run is pending. This one waits for the CPU, which we hold.
+            held = Slots([]).reserve({"device": "cpu"})
+            assert not isinstance(held, str), held
+            client = Client(*full.announced() or ())
+            run_id = client.call("POST", "/runs", {"suite": "throughput", "settings": {"device": "cpu"}})["run_id"]
+            page.get_by_text("Running and queued").wait_for()
             with_tab = share_of_a_core(service)
             page.close()
             without = share_of_a_core(service)
-    print(f"The service takes {with_tab:.1%} of a core with the overview open, and {without:.1%} without.")
+            client.call("POST", f"/runs/{run_id}/cancel")
+    print(
+        f"With a run pending, the service takes {with_tab:.1%} of a core with the overview open, {without:.1%} without."
+    )
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from bench.service.requests import RunRequest, prepare
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import as_json
 from dashboard import state, words
-from dashboard.suite_views.shown import side_by_side
+from dashboard.markup import side_by_side
 from storage import alerts, history, runs
 from storage.records import Detail, now
 from tests.helpers import FIRST_NIGHT, NO_CONFIG, configured, store_run

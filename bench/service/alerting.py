@@ -159,7 +159,8 @@ def _failed_checks(db: Database, workload_id: str, run_of: RunOf) -> Iterator[_F
             values = {point.run_id: point.value for point in history.points(db, key)}
             run, passed = run_of(run_id), rows[place - 1][-1][0] if place else None
             state: AlertState = "confirmed" if row is rows[-1] else "recovered"
-            message = f"Check failed{_at(check.params)}: {check.message}"
+            is_placed = point_label(check.params) in check.message
+            message = f"Check failed{'' if is_placed else _at(check.params)}: {check.message}"
             alert = Alert("", "check", state, run.benchmark, started_at, message, key, check.name, run_id)
             alert = replace(alert, value_before=values.get(passed or ""), value_after=values.get(run_id))
             facts = explaining.differences(run_of(passed), run) if passed else None

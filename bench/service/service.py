@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from filelock import Timeout
@@ -33,6 +33,7 @@ from storage.sandbox import MAX_ROWS, Answer, run_query
 
 RELOAD_SECONDS = 2.0
 WATCH_SECONDS = 10.0
+QUIET_WATCH = timedelta(minutes=2)
 DOUBLE_CLICK_SECONDS = 3.0
 LOG_TAIL_BYTES = 64 << 10
 
@@ -45,6 +46,7 @@ class Service:
         self.url = ""  # of its pages, once they are served
         self.token = secrets.token_urlsafe(32)
         self._with_starters = starters
+        self._watched = -1, now()
         self._clicks = threading.Lock()
         self._last_click: tuple[RunRequest | None, str, float] = None, "", 0.0
         self._live = LiveConfig(config, self._reconfigure)
@@ -79,7 +81,7 @@ class Service:
             if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
                 self._queue(RunRequest(benchmark=starter.name), "starter")
         self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
-        self.scheduler.every(WATCH_SECONDS, lambda: self.watch(now()))
+        self.scheduler.every(WATCH_SECONDS, self._watch_if_due)
         self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
         self.scheduler.start()
 
@@ -142,6 +144,13 @@ class Service:
 
     def sql(self, query: str, max_rows: int = MAX_ROWS) -> Answer:
         return run_query(self.db.snapshot(), query, max_rows)
+
+    def _watch_if_due(self) -> None:
+        """While nothing is stored, less often: with hundreds of schedules it takes a noticeable part of a core."""
+        writes, moment = self._watched
+        if writes != self.db.writes or now() - moment >= min(QUIET_WATCH, self.config.gap / 10):
+            self._watched = self.db.writes, now()
+            self.watch(now())
 
     def _benchmarks(self) -> list[Benchmark]:
         return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())

@@ -26,6 +26,8 @@ def interval(low: float | None, high: float | None) -> str:
 
 def change_words(before: float, change: float, low: float | None, high: float | None, unit: str) -> str:
     """In percent; of a share in percentage points; and from 0, where no percentage exists, in the unit."""
+    if low is not None and before > 0 and before + change >= 0 and unit != SHARE:
+        low = max(low, -before)  # an amount cannot fall by more than all of it
     if unit == SHARE or before:
         scale, suffix = (100.0, " points") if unit == SHARE else (100 / abs(before), "%")
         size, *bounds = (f"{round(scale * each, 1) + 0.0:+,.1f}" for each in (change, low, high) if each is not None)

@@ -60,7 +60,7 @@ def trend_chart(
     tips = ["Series:N"] * (len(lines) > 1) + ["Started:N", "Value:N", "95% interval:N", "Samples:N", "Note:N"]
     layers: list[Any] = []
     if band_rows := [row for line in lines for row in _band_rows(line, metric, zone)]:
-        band = table(band_rows).mark_rect(opacity=0.13)
+        band = table(band_rows).mark_rect(opacity=0.16)
         layers.append(band.encode(x=x, x2="until:T", y=y("low"), y2="high:Q", color=colour))
     layers += _mark_layers([each for each in marks if first <= each.moment <= last], x, zone)
     changes = [
@@ -71,7 +71,7 @@ def trend_chart(
         layers.append(rule.encode(x=x, stroke=alt.Stroke("colour:N", scale=None), tooltip=["Change:N", "State:N"]))
     joined = base.transform_filter("datum.counts && !datum.confirmation").mark_line(strokeWidth=1.8)
     layers += [
-        base.mark_rule(opacity=0.45).encode(y=y("low"), y2="high:Q"),
+        base.mark_rule(opacity=0.6).encode(y=y("low"), y2="high:Q"),
         joined.encode(y=y("value"), detail="stretch:N", strokeDash=dash_by("Series", names)),
         base.mark_point(size=60 if len(rows) < 80 else 16, filled=True, opacity=1, cursor="pointer").encode(
             y=y("value"),

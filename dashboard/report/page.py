@@ -23,6 +23,7 @@ from storage.database import Database
 from storage.records import MAIN_BRANCH, Alert, Run, now
 
 MAX_CHARTS = 30
+MAX_LINES = 4
 CHART_WIDTH = 560
 
 _TEMPLATE = Path(__file__).with_name("template.html")
@@ -86,16 +87,19 @@ def _change(db: Database, config: Config, group: Sequence[Alert], until: datetim
         line = replace(line, failures=[each._replace(error="") for each in line.failures])
         if line.points:
             metric, marks = find_metric(run, str(first.metric)), trends.upgrades(db, str(run.workload_id))
-            chart = _picture(trend_chart([line], metric, metric.label, config.zone, marks, linked=False))
+            chart = _picture(
+                trend_chart([line], metric, trends.title(db, first, metric), config.zone, marks, linked=False)
+            )
+    lines = [(grouping.state_tag(db, each), each.message) for each in group]
     unexplained = explaining.NOTHING_DIFFERS if differing == {} else ""
     return {
         "benchmark": first.benchmark,
         "about": " · ".join(
             filter(None, (f"since {words.when(first.started_at, config.zone)}", words.setup(run) if run else ""))
         ),
-        "lines": markup.table(
-            (), [(grouping.state_tag(db, each), each.message) for each in group], even=True, first="11rem"
-        ),
+        "lines": markup.table((), lines[:MAX_LINES], even=True, first="13rem"),
+        "more": lines[MAX_LINES:]
+        and (len(lines) - MAX_LINES, markup.table((), lines[MAX_LINES:], even=True, first="13rem")),
         "notes": list(dict.fromkeys(each.note for each in group if each.note)),
         "chart": chart,
         "causes": tables.differences(differing) if differing else unexplained,
@@ -106,7 +110,7 @@ def _picture(chart: Chart) -> Markup:
     import vl_convert  # which takes a JavaScript engine along
 
     styled = (
-        chart.properties(width=CHART_WIDTH)
+        chart.properties(width=CHART_WIDTH, padding={"right": 24})
         .configure(font="sans-serif")
         .configure_axis(gridOpacity=0.4, titleFontWeight=400)
     )

@@ -7,7 +7,7 @@ from dashboard import linked, markup, widgets, words
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart
 from dashboard.state import service
-from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin, side_by_side
+from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin
 from storage import runs
 from storage.records import CONCLUSION
 
@@ -87,7 +87,7 @@ def pinned_answers(shown: Shown, *, everything: bool) -> None:
             else markup.tag("the same", "green")
         )
         has_text = shown.has_text and isinstance(old["tokens"], list)
-        texts = side_by_side(old["output"], each.data["output"]) if has_text else (NO_TEXT, NO_TEXT)
+        texts = markup.side_by_side(old["output"], each.data["output"]) if has_text else (NO_TEXT, NO_TEXT)
         prompt = each.data["prompt"][:200] if shown.has_text else each.case_id
         rows.append(
             (

@@ -1,8 +1,5 @@
 """A run as the suites' views look at it."""
 
-import os
-import re
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -64,20 +61,6 @@ class Shown:
 
 def rest(params: Params, *without: str) -> str:
     return words.point({name: value for name, value in params.items() if name not in without})
-
-
-def side_by_side(one: str, other: str) -> tuple[Markup, Markup]:
-    """Both texts, marked from the word in which they part."""
-    if one == other:
-        return markup.joined([one]), markup.joined([other])
-    shared = os.path.commonprefix([one, other])  # noqa: RUF071 - of texts
-    start = len(shared.rstrip(string.ascii_letters + string.digits))
-
-    def marked(text: str) -> Markup:
-        word = re.match(r"\s*(\w+|.)?", text[start:], re.DOTALL)
-        return markup.parted(text, start, word.end() if word else 0)
-
-    return marked(one), marked(other)
 
 
 def candidates(top: Sequence[Sequence[Any]]) -> Markup:

@@ -6,7 +6,7 @@ from bench.suites.divergence import UNEXPLAINED
 from dashboard import linked, markup, widgets, words
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart
-from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin, rest, side_by_side
+from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin, rest
 
 PAGE = 8
 
@@ -72,7 +72,7 @@ def _divergences(shown: Shown) -> None:
             [markup.over(verdict, ", ".join(filter(None, (at, margin(data))))), plain["prompt"][:200] * shown.has_text],
             "<br>",
         )
-        texts = side_by_side(plain["output"], drafted["output"]) if shown.has_text else (NO_TEXT, NO_TEXT)
+        texts = markup.side_by_side(plain["output"], drafted["output"]) if shown.has_text else (NO_TEXT, NO_TEXT)
         tops = (candidates(data[f"{arm}_top"]) for arm in ("plain", "speculative"))
         rows.append((about, *(markup.joined(pair, "<br><br>") for pair in zip(texts, tops, strict=True))))
     widgets.plain_table(("Prompt", "Plain", "Speculative"), rows, even=True, first="26%")

@@ -54,8 +54,16 @@ def quick_chart(answer: Answer) -> None:
     cells = zip(across, column(answer, int(y)), groups, strict=True)
     rows = [{"x": one, "y": two, "group": name} for one, two, name in cells if name in kept][:MAX_DRAWN]
     scale = "T" if x in times else "Q" if x in numbers and kind != "bar" else "N"
-    chart = getattr(table(rows), f"mark_{kind}")(**({"point": True} if kind == "line" else {"filled": True})).encode(
-        x=alt.X(f"x:{scale}", title=names[x], sort=None, scale=alt.Scale(type="utc") if x in times else alt.Undefined),
+    chart = getattr(table(rows), f"mark_{kind}")(
+        **({"point": True} if kind == "line" else {"filled": True, "opacity": 1})
+    ).encode(
+        x=alt.X(
+            f"x:{scale}",
+            title=names[x],
+            sort=None,
+            axis=alt.Axis(tickCount=8, labelLimit=200),
+            scale=alt.Scale(type="utc") if x in times else alt.Undefined,
+        ),
         y=alt.Y("y:Q", title=names[y], axis=number_axis(), stack=None),
         color=colour_by("group", kept),
         tooltip=[alt.Tooltip(f"x:{scale}", title=names[x]), alt.Tooltip("y:Q", title=names[y])],
