@@ -3,7 +3,8 @@
 The URL decides: a control only writes to it. A value that is no longer possible falls back to the default.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import Any, TypeVar
 
@@ -28,6 +29,15 @@ def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
     return {"key": key, "on_change": remember}
 
 
+def _distinct(options: Mapping[str, str]) -> Callable[[str], str]:
+    """Streamlit knows an option by its label, and would swap two that have the same."""
+    labels, seen = {}, Counter[str]()
+    for key, label in options.items():
+        seen[label] += 1
+        labels[key] = label + f" ({seen[label]})" * (seen[label] > 1)
+    return labels.__getitem__
+
+
 def _one_of(parameter: str, options: Mapping[str, str], default: str | None = None) -> str:
     linked = st.query_params.get(parameter)
     return linked if linked is not None and linked in options else default or next(iter(options))
@@ -35,7 +45,7 @@ def _one_of(parameter: str, options: Mapping[str, str], default: str | None = No
 
 def choice(label: str, parameter: str, options: Mapping[str, str], *resets: str, default: str | None = None) -> str:
     bound = _bound(parameter, _one_of(parameter, options, default), *resets)
-    chosen: str = st.selectbox(label, list(options), format_func=options.__getitem__, **bound)
+    chosen: str = st.selectbox(label, list(options), format_func=_distinct(options), **bound)
     return chosen
 
 
@@ -44,7 +54,7 @@ def tabs(parameter: str, options: Mapping[str, str], *resets: str, default: str 
     chosen = _one_of(parameter, options, default)
     bound = _bound(parameter, chosen, *resets)
     st.segmented_control(
-        parameter, list(options), format_func=options.__getitem__, label_visibility="collapsed", required=True, **bound
+        parameter, list(options), format_func=_distinct(options), label_visibility="collapsed", required=True, **bound
     )
     return chosen
 
@@ -52,7 +62,7 @@ def tabs(parameter: str, options: Mapping[str, str], *resets: str, default: str 
 def several(label: str, parameter: str, options: Mapping[str, str], default: Sequence[str], *resets: str) -> list[str]:
     chosen = [each for each in dict.fromkeys(st.query_params.get_all(parameter)) if each in options] or list(default)
     st.multiselect(
-        label, list(options), format_func=options.__getitem__, placeholder="All", **_bound(parameter, chosen, *resets)
+        label, list(options), format_func=_distinct(options), placeholder="All", **_bound(parameter, chosen, *resets)
     )
     return chosen
 

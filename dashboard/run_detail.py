@@ -35,8 +35,7 @@ def show_run(run: Run) -> None:
         return
     if run.error:
         widgets.notice("error", "red", run.error)
-    if run.exclusion:
-        widgets.notice("excluded from trends", "gray", run.exclusion)
+    widgets.exclusion(run)
     begun = [each for each in alerts.of_run(service().db, run.run_id) if each.state != "dismissed"]
     alert_cards.summaries(grouping.grouped(begun))
     parts = {

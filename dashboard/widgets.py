@@ -114,7 +114,14 @@ def trend_link(workload_id: str | None, metric: str | None = None) -> None:
 
 
 def run_label(run: Run) -> str:
-    return f"{run.benchmark} · {when(run.queued_at)} · {words.setup(run, hardware=False)}"
+    """With the end of its id, since two runs may differ in nothing else that fits here."""
+    parts = (run.benchmark, when(run.queued_at), words.setup(run, hardware=False), "excluded" * bool(run.exclusion))
+    return " · ".join(filter(None, (*parts, run.run_id[-6:])))
+
+
+def exclusion(run: Run, role: str = "") -> None:
+    if run.exclusion:
+        notice(f"{role} excluded from trends".strip(), "orange", run.exclusion)
 
 
 def nothing_yet(what: str) -> None:

@@ -23,13 +23,16 @@ class Span:
 
 
 def latest(db: Database, since: datetime | None = None, until: datetime | None = None) -> list[Run]:
-    """The last point of each workload, newest first."""
+    """The last point of each workload, newest first. An ad-hoc run of a benchmark's work has that benchmark's name."""
     query = f"""
-        {_LIGHT} WHERE run_id IN (
-            SELECT arg_max(run_id, started_at) FROM store.runs
+        SELECT runs.* EXCLUDE (facts) REPLACE (coalesce(named, benchmark) AS benchmark)
+        FROM store.runs AS runs JOIN (
+            SELECT arg_max(run_id, started_at) AS run_id,
+                   arg_max(benchmark, started_at) FILTER (benchmark <> suite) AS named
+            FROM store.runs
             WHERE {IS_POINT} AND coalesce(started_at >= ?, true) AND coalesce(started_at < ?, true)
             GROUP BY workload_id
-        ) ORDER BY started_at DESC
+        ) USING (run_id) ORDER BY started_at DESC
     """
     return db.select(Run, query, since, until)
 

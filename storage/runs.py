@@ -54,9 +54,12 @@ def recent(db: Database, limit: int) -> list[Run]:
     return db.select(Run, "FROM store.runs ORDER BY queued_at DESC LIMIT ?", limit)
 
 
-def first_of_workload(db: Database, workload_id: str) -> Run | None:
-    query = f"FROM store.runs WHERE workload_id = ? AND {IS_POINT} ORDER BY started_at LIMIT 1"
-    return _first(db.select(Run, query, workload_id))
+def first_of_workload(db: Database, workload_id: str, since: datetime | None = None) -> Run | None:
+    query = f"""
+        FROM store.runs WHERE workload_id = ? AND {IS_POINT} AND coalesce(started_at >= ?, true)
+        ORDER BY started_at LIMIT 1
+    """
+    return _first(db.select(Run, query, workload_id, since))
 
 
 def last_of_workload(db: Database, workload_id: str, before: datetime | None = None) -> Run | None:

@@ -15,7 +15,7 @@ from tests.pages import MARKUP
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on the PATH")
-POINTS = ".mark-symbol.role-mark path[cursor=pointer]"
+POINTS = ".mark-symbol.role-mark path[aria-label*='Samples']"
 
 
 @contextmanager

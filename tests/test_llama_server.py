@@ -148,7 +148,7 @@ def test_smaller_weights_under_the_same_name_raise_an_alert(home, gguf):
 @pytest.mark.parametrize("engine", ["llamacpp", "openai"])
 def test_problems_are_answered_greedily_and_by_a_vote(server, engine):
     settings = {"engine": engine, "api": "completions", "cases": 2, "method": "vote", "votes": 3, "output_tokens": 6}
-    events = events_of("lookahead", server, server="llama", temperature=2, **settings)
+    events = events_of("lookahead", server, url=server.url, temperature=2, **settings)
     assert 1 <= result(events, "tokens_per_problem", method="greedy").value <= 6
     assert all(len(set(data["outputs"])) > 1 for data in details(events, "answer") if "outputs" in data)
     assert result(events, "cut_off_rate", method="vote").value > 0

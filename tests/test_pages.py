@@ -219,3 +219,27 @@ def test_a_parquet_download_keeps_the_types(db):
     (row,) = pyarrow.parquet.read_table(io.BytesIO(as_parquet(state.service().sql(query)))).to_pylist()
     moment = datetime(2026, 1, 2, 3, 4, 5, 500_000)  # noqa: DTZ001 - as in the views
     assert list(row.values()) == [2**53 + 1, 0.1, True, "=1", None, "[1]", moment, date(2026, 1, 2), str(2**81)]
+
+
+def test_runs_that_look_alike_stay_apart_and_an_excluded_one_is_no_default(db):
+    *_, second, third = [store_run(db) for _ in range(3)]
+    app = page("compare", baseline=second.run_id, candidate=third.run_id)
+    app = drawn(app.toggle[0].set_value(True))
+    assert [each.value for each in app.selectbox] == [second.run_id, third.run_id]
+    state.service().exclude((last := store_run(db, 1)).run_id, "a fan had failed")
+    assert "a fan had failed" not in text(page("suites")) + text(page("compare"))
+    assert "a fan had failed" in text(page("suites", run=last.run_id))
+    assert "candidate excluded from trends" in text(page("compare", candidate=last.run_id))
+
+
+def test_a_branchs_run_is_run_again_on_its_branch_and_under_its_name(db):
+    run = store_run(db, branch="feature", marks={"benchmark": "nightly"}, timeout_s=600)
+    press(page("runs", run=run.run_id), "Run again")
+    press(page("new_run", target=f"run:{run.run_id}"), "Queue the run")
+    assert [(each.benchmark, each.branch) for each in runs.pending(db)] == [("nightly", "feature")] * 2
+
+
+def test_an_ad_hoc_run_of_the_same_work_leaves_the_benchmark_on_the_overview(db):
+    store_run(db, marks={"benchmark": "nightly"})
+    store_run(db, 1, trigger="cli")
+    assert "nightly" in text(page("overview"))

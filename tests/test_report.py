@@ -89,3 +89,14 @@ def test_the_command_writes_it_with_or_without_a_service(home, tmp_path):
     with serving(home):
         assert inferwatch(home, "report", "--compare", *pair, "-o", tmp_path / "two.html").returncode == 0
     assert "stub: inconclusive" in read((tmp_path / "two.html").read_text())
+
+
+def test_without_limits_a_rate_counts_only_as_far_as_it_was_served():
+    measured = {"output_tokens_per_s": (100, 301), "goodput_per_s": (1, 3)}
+    results = [
+        Result(name, v, params={"rate": rate})
+        for name, own in measured.items()
+        for rate, v in zip((1, 50), own, strict=True)
+    ]
+    (found,) = capacities(results)
+    assert (found.load, found.is_top_of_sweep) == ({"rate": 3}, False)

@@ -146,3 +146,10 @@ def test_a_paused_schedule_queues_nothing_is_not_overdue_and_catches_nothing_up(
         assert (runs.recent(service.db, 9), schedules.paused(service.db)) == ([], {})
         service.scheduler.queue_due(later)
         assert len(runs.recent(service.db, 9)) == 1
+
+
+def test_a_decision_outlasts_the_exclusion_of_its_first_run(service):
+    stored = [store_run(service.db, night, speed=5 if night else 100) for night in range(4)]
+    service.triage([each.alert_id for each in alerts.still_open(service.db)], "accept", "as planned")
+    service.exclude(stored[1].run_id, "a slip")
+    assert alerts.still_open(service.db) == []

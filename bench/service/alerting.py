@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import count, groupby, pairwise
 
@@ -97,10 +97,8 @@ def _changes(db: Database, judged: Sequence[Judged], run_of: RunOf) -> Iterator[
         placed.add(run_id)
         times = [point.started_at for point in each.points]
         slack = SAME_CHANGE if each.metric.judge == "timing" else 0
-        near = (
-            times[max(0, shift.earliest - slack * (1 + shift.gradual))],
-            times[min(len(ids) - 1, shift.latest + slack)],
-        )
+        start = max(0, shift.earliest - slack * (1 + shift.gradual))
+        near = _just_after(times[start - 1] if start else None), times[min(len(ids) - 1, shift.latest + slack)]
         alert = _alert(each, shift, run_of(run_id))
         if shift.earliest:
             sides = ids[max(0, shift.earliest - LOAD_RUNS) : shift.earliest], ids[shift.latest :][:LOAD_RUNS]
@@ -163,8 +161,14 @@ def _failed_checks(db: Database, workload_id: str, run_of: RunOf) -> Iterator[_F
             message = f"Check failed{'' if is_placed else _at(check.params)}: {check.message}"
             alert = Alert("", "check", state, run.benchmark, started_at, message, key, check.name, run_id)
             alert = replace(alert, value_before=values.get(passed or ""), value_after=values.get(run_id))
+            near = _just_after(rows[place - 1][-1][1] if place else None), ended_at
             facts = explaining.differences(run_of(passed), run) if passed else None
-            yield _Found(replace(alert, differences=facts), (started_at, ended_at), (started_at, ended_at))
+            yield _Found(replace(alert, differences=facts), (started_at, ended_at), near)
+
+
+def _just_after(moment: datetime | None) -> datetime:
+    """A stored alert may have begun with a run since then that has been excluded."""
+    return moment + timedelta(microseconds=1) if moment else datetime.min.replace(tzinfo=UTC)
 
 
 def _reconciled(stored: Sequence[Alert], found: Sequence[_Found]) -> tuple[list[Alert], list[Alert]]:

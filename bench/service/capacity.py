@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bench.service.config import Config
 from storage.records import Params, Result, Run
 
+KEEPS_UP = 0.9  # of the rate that was sent
 _LOADS = ("concurrency", "rate")
 
 
@@ -22,7 +23,7 @@ def capacities(results: Sequence[Result]) -> Iterator[Capacity]:
     """One for each sweep of the load."""
     sweeps: dict[tuple[tuple[str, str | float], ...], list[Result]] = {}
     for each in results:
-        if each.metric == "output_tokens_per_s" and each.value:
+        if each.metric == "output_tokens_per_s" and each.value is not None:
             sweeps.setdefault(tuple(item for item in each.params.items() if item[0] not in _LOADS), []).append(each)
     for key, sweep in sweeps.items():
         shape, axis = dict(key), "rate" if "rate" in sweep[0].params else "concurrency"
@@ -34,6 +35,10 @@ def capacities(results: Sequence[Result]) -> Iterator[Capacity]:
         limits = {name: value for name, value in highest.params.items() if name not in shape} if highest else {}
         load: Params = {axis: speed.params[axis]} if speed else {}
         is_top = bool(speed) and load[axis] == max(float(each.params[axis]) for each in sweep)
+        if speed and not highest and axis == "rate":  # without limits, nothing has shown that it kept up with them
+            served = (r.value for r in results if r.metric == "goodput_per_s" and r.params == speed.params)
+            load = {axis: min(float(load[axis]), next(served, None) or 0.0)}
+            is_top = is_top and float(load[axis]) >= KEEPS_UP * float(speed.params[axis])
         yield Capacity(shape, limits, load, is_top, speed)
 
 

@@ -23,8 +23,8 @@ def pinned_run(db: Database, run: Run) -> Run | None:
         for alert in alerts.of_workload(db, workload_id)
         if alert.state == "accepted" and find_metric(run, str(alert.metric)).pinned
     ]
-    pins = (runs.find(db, str(alert.run_id)) for alert in sorted(accepted, key=lambda each: each.started_at)[::-1])
-    return next((pin for pin in pins if pin and not pin.exclusion), None) or runs.first_of_workload(db, workload_id)
+    # That run itself, unless it has been excluded.
+    return runs.first_of_workload(db, workload_id, max((alert.started_at for alert in accepted), default=None))
 
 
 def against_pin(db: Database, suite: Suite[Any], run: Run, details: Sequence[Detail]) -> list[Result | Detail]:

@@ -64,9 +64,9 @@ def expand(target: str, config: Config) -> RunRequest:
 
 
 def again(run: Run) -> RunRequest:
-    """The request for the same work. A checkout says for itself which commit it is at by then."""
-    commit = None if "checkout_branch" in run.facts else run.commit
-    return RunRequest(run.suite, run.benchmark, run.settings, run.labels, commit)
+    """The request for the same work. A checkout says for itself which commit and branch it is at by then."""
+    commit, branch = (None, None) if "checkout_branch" in run.facts else (run.commit, run.branch)
+    return RunRequest(run.suite, run.benchmark, run.settings, run.labels, commit, branch)
 
 
 def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run, Job]:

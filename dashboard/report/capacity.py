@@ -62,7 +62,8 @@ def _load(capacity: Capacity) -> str:
         return markup.tag("none within the limits", "red")
     ((axis, value),) = capacity.load.items()
     notes = ["the fastest that was tried"] * (not capacity.limits) + ["it may take more"] * capacity.is_top_of_sweep
-    return markup.over(f"{value:g} {'requests/s' if axis == 'rate' else 'at once'}", "; ".join(notes))
+    load = f"{number(float(value))} requests/s" if axis == "rate" else f"{value} at once"
+    return markup.over(load, "; ".join(notes))
 
 
 def _cost(capacity: Capacity, price: float | None) -> str:

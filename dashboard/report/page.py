@@ -40,7 +40,7 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     pair = [run for run_id in found.run_ids if (run := runs.find(db, run_id))]
     roles = dict(zip(("Baseline", "Candidate"), pair, strict=True))
     sides = [
-        (role, run.benchmark, words.setup(run), words.when(run.started_at, config.zone), run.status)
+        (role, run.benchmark, words.setup(run), words.when(run.started_at, config.zone), _status(run))
         for role, run in roles.items()
     ]
     return {
@@ -54,6 +54,10 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
         ],
         "capacity": capacity_table(db, list(roles.items()), config, request.hourly_price),
     }
+
+
+def _status(run: Run) -> str:
+    return run.status + ", disturbed" * run.disturbed + f", excluded from trends: {run.exclusion}" * bool(run.exclusion)
 
 
 def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:

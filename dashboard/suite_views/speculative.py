@@ -57,8 +57,10 @@ def _positions(shown: Shown) -> Chart | None:
 def _divergences(shown: Shown) -> None:
     st.subheader("Where the outputs part", anchor=False)
     if not (found := shown.details("divergence")):
-        is_compared = bool(shown.known("identical_rate"))
-        st.text("Every output equals the plain one." if is_compared else "Sampled outputs are not compared.")
+        if not (rates := [value for _, value in shown.known("identical_rate")]):
+            st.text("Sampled outputs are not compared.")
+        else:
+            st.text("Every output equals the plain one." if min(rates) == 1 else "Some outputs only end earlier.")
         return
     transcripts = {
         (each.case_id, each.arm, words.point(each.params)): each.data for each in shown.details("transcript")

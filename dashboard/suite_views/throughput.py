@@ -18,7 +18,9 @@ def show(shown: Shown) -> None:
 def _curve(shown: Shown, name: str) -> Chart | None:
     spots = []
     for metric, note in ((name, "median"), (name.replace("_ms", "_p95_ms"), "p95")):
-        for result, value in shown.known(metric):
+        # As the limits do, count the wait to be sent, at the loads where there was one.
+        waited = {words.point(pair[0].params): pair for pair in shown.known(f"scheduled_{metric}")}
+        for result, value in (waited.get(words.point(pair[0].params), pair) for pair in shown.known(metric)):
             load = next(key for key in _LOADS if key in result.params)
             if speed := shown.value("output_tokens_per_s", result.params):
                 series = ", ".join(filter(None, (rest(result.params, *_LOADS), note)))
@@ -30,7 +32,13 @@ def _curve(shown: Shown, name: str) -> Chart | None:
     layers = curves(ordered, shown.axis("output_tokens_per_s"), shown.axis(name))
     if limit := shown.run.settings.get(f"max_{name}"):
         layers += reference_line("the limit", y=limit)
-    return shown.chart(layers, f"{shown.metric(name).label} against throughput", "lower right is better")
+    return shown.chart(
+        layers, f"{shown.metric(name).label} against throughput", "lower right is better" + _waits(shown, name)
+    )
+
+
+def _waits(shown: Shown, name: str) -> str:
+    return " · with any wait to be sent" * bool(shown.known(f"scheduled_{name}"))
 
 
 def _distribution(shown: Shown, name: str) -> Chart | None:
@@ -39,13 +47,22 @@ def _distribution(shown: Shown, name: str) -> Chart | None:
     fixed = (
         [key for key in samples[0].params if len({each.params.get(key) for each in samples}) == 1] if samples else []
     )
+    waits = {
+        (each.case_id, words.point(each.params)): each.value for each in shown.samples("wait_ms") if _waits(shown, name)
+    }
     for sample in samples:
         method = {"method": sample.arm} if sample.arm != "request" else {}
-        values.setdefault(rest(sample.params | method, *fixed) or "all", []).append(sample.value)
+        values.setdefault(rest(sample.params | method, *fixed) or "all", []).append(
+            sample.value + waits.get((sample.case_id, words.point(sample.params)), 0)
+        )
     if not values:
         return None
     metric, noun = shown.metric(name), "request" if samples[0].arm == "request" else "repeat"
     layers = distributions(values, Axis(axis_title(metric)), f"{words.capital(noun)}s at least that fast")
     if limit := shown.run.settings.get(f"max_{name}"):
         layers += reference_line("the limit", x=limit)
-    return shown.chart(layers, f"{metric.label}, over {words.count(len(samples), noun)}", "further left is better")
+    return shown.chart(
+        layers,
+        f"{metric.label}, over {words.count(len(samples), noun)}",
+        "further left is better" + _waits(shown, name),
+    )

@@ -40,7 +40,8 @@ def side_by_side() -> None:
 
 
 st.title("Compare", anchor=False)
-if not (ended := browsing.search(db, status="succeeded", limit=2))[1:]:
+ended = sorted(browsing.search(db, status="succeeded", limit=20), key=lambda run: bool(run.exclusion))
+if not ended[1:]:
     widgets.nothing_yet("second run to compare with" if ended else "runs")
     st.stop()
 left, right = st.columns([5, 1])
@@ -53,10 +54,12 @@ left, right = st.columns(2)
 with right:
     candidate = pick("Candidate", ended[0])
 with left:
-    alike = (run for run in (*recent, *ended) if run.run_id != candidate.run_id and run.suite == candidate.suite)
+    alike = (run for run in (*ended, *recent) if run.run_id != candidate.run_id and run.suite == candidate.suite)
     earlier = runs.last_of_workload(db, str(candidate.workload_id), before=candidate.started_at)
     baseline = pick("Baseline", earlier or next(alike, ended[1]))
 
+widgets.exclusion(baseline, "baseline")
+widgets.exclusion(candidate, "candidate")
 try:
     found = compare_stored(db, [baseline.run_id, candidate.run_id], margin, config)
 except InputError as error:

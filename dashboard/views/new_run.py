@@ -8,7 +8,7 @@ from streamlit.delta_generator import DeltaGenerator
 from bench.service.benchmarks import checked_settings
 from bench.service.cron import Cron
 from bench.service.reach import require_declared
-from bench.service.requests import RunRequest, expand
+from bench.service.requests import RunRequest, again, expand
 from bench.service.toml_tables import NAME
 from bench.spec.common import RunSettings
 from bench.spec.errors import InputError
@@ -18,6 +18,7 @@ from bench.spec.suite import on_server
 from dashboard import linked, widgets, words
 from dashboard.state import service
 from storage import browsing, runs
+from storage.records import MAIN_BRANCH
 
 COLUMNS = 3
 EARLIER_RUNS = 20
@@ -70,6 +71,14 @@ def blame(error: InputError) -> None:
     errors[next((word for word in re.findall(r"\w+", str(error)) if word in places), "")] = str(error)
 
 
+def is_unchanged(settings: dict[str, Any]) -> bool:
+    """With other settings it is no longer that benchmark, and must not pass for its latest result."""
+    try:
+        return as_json(checked_settings(whole, start.settings, config.servers, config.environments)) == settings
+    except InputError:  # of a run from an older release
+        return False
+
+
 def schedule(settings: dict[str, object]) -> None:
     st.subheader("To put it on a schedule", anchor=False)
     left, right = st.columns([1, 2], gap="large")
@@ -103,7 +112,7 @@ first, second, third = st.columns(COLUMNS)
 with first:
     target = linked.choice("Start from", "target", targets, "server")
 origin = earlier_runs.get(target)
-start = RunRequest(origin.suite, origin.benchmark, origin.settings) if origin else expand(target, config)
+start = again(origin) if origin else expand(target, config)
 whole = load_suite(str(start.suite))
 own = start.settings.get("server") or ("url" if on_server(start.settings) else "none")
 with second:
@@ -117,8 +126,12 @@ place: dict[str, Any] = (
 )
 suite = whole.form_for(place)
 if (server == "none") != (own == "none"):  # the other form's values would mean something else here
-    start = RunRequest(suite.name)
+    start = RunRequest(suite.name, branch=start.branch)
 st.text(suite.question)
+if start.branch not in (None, MAIN_BRANCH):
+    widgets.notice(
+        "branch", "gray", f"Like the run that it starts from, it counts for {start.branch}, and not for main."
+    )
 
 everything = {name: each for name, each in declared(suite.settings).items() if name not in ("server", "url")}
 common = suite.common or [name for name in everything if name == "model" or name not in declared(RunSettings)]
@@ -136,14 +149,10 @@ try:
 except InputError as error:
     blame(error)
 if st.button("Queue the run", type="primary") and not errors:
-    # With other settings it is no longer that benchmark, and must not pass for its latest result.
-    is_same = words.changed_settings(suite.name, start.settings).keys() == changed.keys() and all(
-        as_text(value) == as_text(start.settings[name]) for name, value in changed.items()
-    )
     try:
-        run_id = service().submit_once(
-            RunRequest(suite.name, start.benchmark if is_same else None, changed, worker=worker or None)
-        )
+        benchmark = start.benchmark if is_unchanged(checked) else None
+        request = RunRequest(suite.name, benchmark, changed, branch=start.branch, worker=worker or None)
+        run_id = service().submit_once(request)
     except InputError as error:
         blame(error)
     else:

@@ -22,10 +22,12 @@ found = {run.run_id: run for run in browsing.search(db, suite=suite, status="suc
 found |= {named.run_id: named} if named and named.suite == suite else {}
 left, right = st.columns([3, 1], vertical_alignment="bottom")
 with left:
+    counted = next((key for key, each in found.items() if not each.exclusion), None)
     labels = {key: widgets.run_label(each) for key, each in found.items()}
-    run = found[linked.choice("Run", "run", labels, *suite_views.PARAMETERS)]
+    run = found[linked.choice("Run", "run", labels, *suite_views.PARAMETERS, default=counted)]
 st.query_params["run"] = run.run_id
 with right, st.container(horizontal=True):
     widgets.run_link(run.run_id)
     widgets.trend_link(run.workload_id)
+widgets.exclusion(run)
 suite_views.show(run)
