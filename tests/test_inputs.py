@@ -187,6 +187,7 @@ def test_a_collection_reads_the_same_in_each_of_its_formats(save):
             r"needs a column named answer.*It has: question, solution \(line 2\)",
         ),
         (read_problems, "question,answer\nQ,4\nR,", "line 3 has no answer"),
+        (read_problems, "question,answer\nQ,#DIV/0!", "line 2 has '#DIV/0!' for its answer"),
         (read_problems, "question,answer\n,4", "line 2: it has no question"),
         (read_problems, 'question,answer\nQ,"2,5"\nR,2.5', "line 2 has 2,5, and line 3 has 2.5"),
         (read_problems, "question,answer\nQ,4\nQ,5", "line 3 repeats the question of line 2 with another answer"),

@@ -21,6 +21,9 @@ MAX_LABELS = 8  # answers that are so few, and each repeated, are a closed set
 MAX_ANSWER = 200
 
 _OPTION = re.compile(r"^[ \t]*\(?([A-Z])[).:][ \t]+(.+)$", re.MULTILINE)
+# What spreadsheets leave for a missing number, and their ways to write a negative one.
+_NO_VALUE = re.compile(r"nan|-?inf|n/a|#[a-z/0]+[!?]?|\([\d.]+\)|[\d.,]+-", re.IGNORECASE)
+_ASCII_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
 _UNITS = re.compile(r"^[$€£]\s*|\s*[$€£%]$")
 _POINT = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+|(?=\.))(\.\d+)?([eE][-+]?\d{1,2}|/\d+)?", re.ASCII)
 _COMMA = re.compile(r"[-+]?(\d{1,3}(\.\d{3})+|\d+)(,\d+)?", re.ASCII)
@@ -45,9 +48,13 @@ def read_problems(path: Path) -> list[dict[str, Any]]:
 
 def _answer(row: Row, column: str) -> str:
     """After #### or in \\boxed{}, if it comes with its working."""
-    text = without_markup(row.text(column).rpartition("####")[2])
+    text = without_markup(row.text(column).rpartition("####")[2]).translate(_ASCII_DIGITS)
     if not (text := next(reversed(BOXED.findall(text)), text).strip()):
         raise InputError(f"{row.place} has no {column}. Fill it in, or remove the row.")
+    if _NO_VALUE.fullmatch(text):
+        raise InputError(
+            f"{row.place} has {text!r} for its {column}. Write a plain number such as -6, or remove the row."
+        )
     if len(text) > MAX_ANSWER or "\n" in text:
         raise InputError(f"{row.place} has working in its {column}. Give the answer alone, or put it after ####.")
     return text

@@ -7,7 +7,8 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from bench.service.config import Config
-from bench.spec.errors import InputError, unknown
+from bench.service.toml_tables import only
+from bench.spec.errors import InputError
 from bench.spec.quantities import DEFAULT_MARGIN
 from storage.database import Database
 from storage.records import now
@@ -36,9 +37,7 @@ class ReportRequest:
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "ReportRequest":
-        known = [each.name for each in fields(cls)]
-        if others := [name for name in body if name not in known]:
-            raise unknown("field", others[0], known)
+        only(body, *(each.name for each in fields(cls)), noun="field")
         return cls(**body)
 
     def days(self, zone: tzinfo) -> tuple[date, date]:

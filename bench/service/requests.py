@@ -10,7 +10,7 @@ from bench.importers.inputs import READERS
 from bench.service.benchmarks import checked_settings
 from bench.service.config import Config
 from bench.service.reach import require_declared
-from bench.service.toml_tables import NAME
+from bench.service.toml_tables import NAME, only
 from bench.spec.errors import InputError, unknown
 from bench.spec.job import Job
 from bench.spec.registry import load_suite, suite_names, suite_source
@@ -45,10 +45,7 @@ class RunRequest:
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "RunRequest":
-        known = [each.name for each in fields(cls)]
-        for name in body:
-            if name not in known:
-                raise unknown("field", name, known)
+        only(body, *(each.name for each in fields(cls)), noun="field")
         return cls(**body)
 
 

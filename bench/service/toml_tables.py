@@ -24,10 +24,10 @@ def named(document: Mapping[str, Any], key: str, read: Callable[[str, dict[str, 
     return found
 
 
-def only(table: Mapping[str, Any], *keys: str) -> None:
+def only(table: Mapping[str, Any], *keys: str, noun: str = "key") -> None:
     for key in table:
         if key not in keys:
-            raise unknown("key", key, keys)
+            raise unknown(noun, key, keys)
 
 
 def typed(value: Any, kind: type, name: str, wanted: str) -> Any:

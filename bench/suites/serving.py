@@ -1,6 +1,10 @@
 """Meets a run's server, and reports what it turned out to be."""
 
-from bench.engines.servers.connection import Connection
+import asyncio
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from bench.engines.servers.connection import Connection, connect
 from bench.engines.servers.counters import Counters, read_counters
 from bench.engines.servers.discovery import Found, discover, wait_until_healthy
 from bench.engines.servers.protocols import Endpoint
@@ -28,3 +32,17 @@ def answering(
     chat = settings.api != "completions"
     bench.emit(Resolved(settings={"api": "chat" if chat else "completions"}))
     return Endpoint(connection, found, chat, temperature, False, False, settings.extra_body)
+
+
+@contextmanager
+def asking(settings: ServedSettings, bench: Context) -> Iterator[tuple[asyncio.Runner, Endpoint]]:
+    """The run's server for greedy answers, and the loop to ask it in."""
+    assert bench.server is not None
+    settings.check_against(bench.server)
+    with asyncio.Runner() as loop:
+        resources = AsyncExitStack()
+        try:
+            connection = loop.run(resources.enter_async_context(connect(bench.server, settings.request_timeout_s)))
+            yield loop, answering(settings, bench, connection, loop.run(meet(settings, bench, connection))[0])
+        finally:
+            loop.run(resources.aclose())

@@ -1,39 +1,29 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from bench.engines.servers.completing import Completion, complete
-from bench.engines.servers.connection import connect
 from bench.engines.servers.protocols import Endpoint, Prompt
 from bench.measure.context import Context
 from bench.suites.lookahead.contest import Attempt, Output, contest, pose, prompt_text
 from bench.suites.lookahead.served.spec import Settings
 from bench.suites.lookahead.settings import GREEDY, Arm
-from bench.suites.serving import answering, meet
+from bench.suites.serving import asking
 from storage.records import Detail, Sample
 
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
-    assert bench.server is not None
-    settings.check_against(bench.server)
-    with asyncio.Runner() as loop:
-        resources = AsyncExitStack()
-        try:
-            connection = loop.run(resources.enter_async_context(connect(bench.server, settings.request_timeout_s)))
-            greedy = answering(settings, bench, connection, loop.run(meet(settings, bench, connection))[0])
-            problems = pose(settings, bench)
-            texts = {case: prompt_text(settings, problem, is_chat=greedy.chat) for case, problem in problems.items()}
-            prompts = {case: loop.run(greedy.prompt_for(text)) for case, text in texts.items()}
+    with asking(settings, bench) as (loop, greedy):
+        problems = pose(settings, bench)
+        texts = {case: prompt_text(settings, problem, is_chat=greedy.chat) for case, problem in problems.items()}
+        prompts = {case: loop.run(greedy.prompt_for(text)) for case, text in texts.items()}
 
-            def answer(arm: Arm, seeds: Mapping[str, Sequence[int]], limit: int) -> list[Attempt]:
-                endpoint = greedy if arm == GREEDY else replace(greedy, temperature=settings.temperature)
-                asked = [(prompts[case], own) for case, own in seeds.items()]
-                return loop.run(_attempts(endpoint, asked, limit, settings.concurrency))
+        def answer(arm: Arm, seeds: Mapping[str, Sequence[int]], limit: int) -> list[Attempt]:
+            endpoint = greedy if arm == GREEDY else replace(greedy, temperature=settings.temperature)
+            asked = [(prompts[case], own) for case, own in seeds.items()]
+            return loop.run(_attempts(endpoint, asked, limit, settings.concurrency))
 
-            yield from contest(settings, bench, problems, answer, is_chat=greedy.chat)
-        finally:
-            loop.run(resources.aclose())
+        yield from contest(settings, bench, problems, answer, is_chat=greedy.chat)
 
 
 async def _attempts(

@@ -1,9 +1,7 @@
 import asyncio
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
 
-from bench.engines.servers.connection import connect
 from bench.engines.servers.protocols import Endpoint
 from bench.engines.servers.transcribing import transcribe
 from bench.measure.context import Context
@@ -15,22 +13,14 @@ from bench.suites.numerics.probes import Probe, records
 from bench.suites.numerics.served.prompt_cache import IN_ONE_SLOT, step_after
 from bench.suites.numerics.served.spec import COPIES, Settings
 from bench.suites.prompts import BUILT_IN, Prompt, chosen_prompts
-from bench.suites.serving import answering, meet
+from bench.suites.serving import asking
 from storage.records import Detail, Params, Sample
 
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
-    assert bench.server is not None
-    settings.check_against(bench.server)
-    with asyncio.Runner() as loop:
-        resources = AsyncExitStack()
-        try:
-            connection = loop.run(resources.enter_async_context(connect(bench.server, settings.request_timeout_s)))
-            endpoint = answering(settings, bench, connection, loop.run(meet(settings, bench, connection))[0])
-            for prompt in bench.cases(chosen_prompts(bench, settings.cases), "Transcript"):
-                yield from loop.run(_case(settings, bench, endpoint, prompt))
-        finally:
-            loop.run(resources.aclose())
+    with asking(settings, bench) as (loop, endpoint):
+        for prompt in bench.cases(chosen_prompts(bench, settings.cases), "Transcript"):
+            yield from loop.run(_case(settings, bench, endpoint, prompt))
 
 
 async def _case(settings: Settings, bench: Context, endpoint: Endpoint, prompt: Prompt) -> list[Sample | Detail]:
