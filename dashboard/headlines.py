@@ -1,6 +1,6 @@
 """Each benchmark's latest headline figures, with their change and their recent past."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from markupsafe import Markup
@@ -14,7 +14,7 @@ from dashboard.charts.sparkline import sparkline
 from dashboard.charts.style import BLUE, VERMILION
 from storage import browsing
 from storage.database import Database
-from storage.records import Run, Series
+from storage.records import Alert, Run, Series
 
 FIGURES = 4
 PAST_RUNS = 20
@@ -62,14 +62,14 @@ def _headlines(run: Run) -> list[str]:
         return []
 
 
-def figures(db: Database, latest: Sequence[Run], alerted: Collection[str | None]) -> list[Markup]:
+def figures(db: Database, latest: Sequence[Run], alerted: Mapping[str | None, Alert]) -> list[Markup]:
     """For each run."""
     chosen = headline_series(db, latest, alerted)
     pasts = browsing.last_values(db, [each.series_id for own in chosen.values() for each in own], PAST_RUNS)
     return [
         Markup('<div class="figures">{}</div>').format(
             markup.joined(
-                _figure(each, find_metric(run, each.metric), pasts[each.series_id], each.series_id in alerted)
+                _figure(each, find_metric(run, each.metric), pasts[each.series_id], alerted.get(each.series_id))
                 for each in chosen[str(run.workload_id)]
                 if each.series_id in pasts
             )
@@ -78,7 +78,7 @@ def figures(db: Database, latest: Sequence[Run], alerted: Collection[str | None]
     ]
 
 
-def _figure(series: Series, metric: Metric, past: Past, is_alerted: bool) -> Markup:
+def _figure(series: Series, metric: Metric, past: Past, alert: Alert | None) -> Markup:
     """Only an alert colours a change: most changes from one run to the next are noise."""
     value, is_disturbed = past[-1][0], past[-1][1] and metric.judge == "timing"
     earlier = [each for each, disturbed in past[:-1] if not (disturbed and metric.judge == "timing")]
@@ -88,9 +88,13 @@ def _figure(series: Series, metric: Metric, past: Past, is_alerted: bool) -> Mar
         change = "unchanged"
     else:
         change = change_words(earlier[-1], value - earlier[-1], None, None, metric.unit)
-    notes = [markup.tag("alert", "red") * is_alerted, markup.tag("disturbed", "orange") * is_disturbed, change]
+    if alert and alert.value_before is not None and alert.value_after is not None:
+        # Its size, in place of the last run's change, which would be read as its size.
+        change = change_words(alert.value_before, alert.value_after - alert.value_before, None, None, metric.unit)
+    flag = markup.tag("suspected", "orange") if alert and alert.state == "suspected" else markup.tag("alert", "red")
+    notes = [flag * bool(alert), markup.tag("disturbed", "orange") * is_disturbed, change]
     at = words.point(series.params)
-    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, value], VERMILION if is_alerted else BLUE))
+    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, value], VERMILION if alert else BLUE))
     return Markup(
         '<a href="{}" title="{}"><span class="quiet small">{}</span><span class="value">{}{}</span>'
         '<span class="small">{} {}</span></a>'

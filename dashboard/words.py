@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from datetime import datetime, tzinfo
 from pathlib import PurePath
+from typing import cast
 
 from bench.service.explaining import fact_text
 from bench.spec.display import interval, number
@@ -14,7 +15,8 @@ from bench.spec.registry import load_suite
 from bench.spec.series import differences
 from bench.spec.settings import as_text, declared
 from bench.spec.suite import Metric
-from storage.records import MAIN_BRANCH, Result, Run, Trigger
+from bench.suites.lookahead.settings import Arm
+from storage.records import MAIN_BRANCH, Params, Result, Run, Trigger
 
 MAX_FACT = 40  # characters
 SUITES = {"lookahead": "Look-ahead", "speculative": "Speculative"}
@@ -77,9 +79,10 @@ def point(params: Mapping[str, object]) -> str:
             return _METHODS.get(str(value), str(value))
         return f"{name(key)} {value:g}" if isinstance(value, float) else f"{name(key)} {value}"
 
-    if params.get("method") == "vote" and "depth" in params:  # those are of the look-ahead whose cost it has
-        others = {key: value for key, value in params.items() if key not in ("method", "branches", "depth")}
-        return ", ".join(filter(None, (f"vote at the cost of {params['branches']}x{params['depth']}", point(others))))
+    if arm := {key: params[key] for key in ("branches", "depth", "votes") if key in params and "method" in params}:
+        others = {key: value for key, value in params.items() if key != "method" and key not in arm}
+        label = Arm(str(params["method"]), cast(Params, arm)).label.removeprefix("a ")
+        return ", ".join(filter(None, (label, point(others))))
     return ", ".join(part(key, value) for key, value in params.items())
 
 

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from bench.suites.lookahead.settings import GREEDY, Arm
+from bench.suites.lookahead.settings import GREEDY
 from dashboard import linked, markup, widgets, words
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart, reference_line
-from dashboard.suite_views.shown import NO_TEXT, Shown
+from dashboard.suite_views.shown import NO_TEXT, Shown, rest
 from storage.records import Detail, Params
 
 PAGE = 8
@@ -18,11 +18,6 @@ def show(shown: Shown) -> None:
         widgets.charts([_against_cost(shown, linked.tabs("cost", costs)), _gains(shown)])
     shown.figures()
     _problems(shown)
-
-
-def _label(params: Params, method: str = "") -> str:
-    point = {name: value for name, value in params.items() if name not in ("method", "category")}
-    return Arm(method or str(params["method"]), point).label.removeprefix("a ")
 
 
 def _short(params: Params) -> str:
@@ -55,7 +50,9 @@ def _against_cost(shown: Shown, cost: str) -> Chart:
 
 def _gains(shown: Shown) -> Chart | None:
     found = shown.known("accuracy_gain", without="category")
-    if not (bars := [Bar(words.capital(_label(r.params)), "all", value, r.ci_low, r.ci_high) for r, value in found]):
+    if not (
+        bars := [Bar(words.capital(words.point(r.params)), "all", value, r.ci_low, r.ci_high) for r, value in found]
+    ):
         return None
     layers, height = intervals(bars, Axis("Gain over greedy (points)", is_share=True), ("greedy", 0))
     return shown.chart(layers, "Gain on the same problems", "higher is better", max(280, height))
@@ -64,7 +61,7 @@ def _gains(shown: Shown) -> Chart | None:
 def _problems(shown: Shown) -> None:
     arms: dict[str, dict[str, Detail]] = {}
     for detail in shown.details("answer"):
-        arms.setdefault(_label(detail.params, detail.arm), {})[detail.case_id] = detail
+        arms.setdefault(rest({"method": detail.arm, **detail.params}, "category"), {})[detail.case_id] = detail
     greedy = arms.pop(GREEDY.label, {})
     if not arms or not all("correct" in each.data for each in greedy.values()):
         return

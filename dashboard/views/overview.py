@@ -112,12 +112,14 @@ troubled = {alert.benchmark for alert in standing}
 shown = linked.paged(sorted(latest, key=lambda run: (run.benchmark not in troubled, run.benchmark)), PAGE)
 rows = [
     (markup.over(about(run, markup.quiet(widgets.ago(run.started_at or run.queued_at))), words.setup(run)), figures)
-    for run, figures in zip(shown, headlines.figures(db, shown, {alert.series_id for alert in standing}), strict=True)
+    for run, figures in zip(
+        shown, headlines.figures(db, shown, {alert.series_id: alert for alert in standing[::-1]}), strict=True
+    )
 ]
 widgets.plain_table((), rows, even=True, first="25%")
 st.caption(
-    "Each change is from the run before, and is mostly noise unless it has an alert. Of a sweep, one point is shown; "
-    "click a figure for all of them."
+    "A change is that of its alert, or else from the run before, which is mostly noise. Of a sweep, one point is "
+    "shown; click a figure for all of them."
     if rows
     else "No benchmark matches."
 )

@@ -195,7 +195,8 @@ def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Esti
         more = max(1, cases_needed(gain, max(gain, (wins + losses) / n), rivals) - n)
         which = "that difference" if wins != losses else f"a difference of {100 * gain:g} points"
         text += f" As one of {rivals} settings, it takes a p under {0.05 / rivals:.2g}." * (rivals > 1)
-        text += f" A verdict on {which} would need about {float(f'{more:.2g}'):,.0f} more problems."
+        roughly = "about" if wins + losses else "at least"
+        text += f" A verdict on {which} would need {roughly} {float(f'{more:.2g}'):,.0f} more problems."
     yield conclusion(text, **arm.params, wins=wins, losses=losses, is_sure=is_sure, more_problems=more)
 
 
