@@ -96,7 +96,9 @@ def test_a_regression_shows_first_with_its_cause_and_at_its_run_on_the_trend(db)
         store_run(db, night, speed=100 if night < 7 else 70, marks={"commit": "new" if night > 6 else "old"})
     for name in ("overview", "trends", "alerts"):
         assert "Speed went from 100 to 70.0" in text(page(name))
-    assert re.search("1 open alert.*changed with it: commit old → new.*70.0 units/s alert", text(page("overview")))
+    assert re.search(
+        "1 open alert.*changed with it: commit old → new.*70.0 units/s suspected -30.0%", text(page("overview"))
+    )
 
 
 def test_the_alerts_of_a_run_are_explained_decided_together_and_run_again(db):
