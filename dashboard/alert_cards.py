@@ -12,7 +12,7 @@ from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard import grouping, markup, tables, trends, widgets, words
 from dashboard.charts.trend import trend_chart
-from dashboard.state import service
+from dashboard.state import may_change, service
 from dashboard.suite_views.numerics import pinned_answers
 from dashboard.suite_views.shown import Shown
 from storage import history, runs
@@ -114,7 +114,7 @@ def _triage(group: Sequence[Alert]) -> None:
     for note in dict.fromkeys(alert.note for alert in group if alert.note):
         widgets.notice("note", "gray", note)
     undecided = [alert for alert in group if alert.state in OPEN]
-    if not (chosen := undecided or [alert for alert in group if alert.state in FINAL]):
+    if not (chosen := undecided or [alert for alert in group if alert.state in FINAL]) or not may_change():
         return
     actions = ["acknowledge", "accept", "noise"] if undecided else ["reopen"]
     key = f"triage/{chosen[0].alert_id}"

@@ -4,14 +4,17 @@ import logging
 
 import streamlit as st
 
+from bench.service.login import SIGN_OUT
 from dashboard import markup, widgets
-from dashboard.state import service
+from dashboard.state import has_login, may_change, service
+from storage.connection import StorageError
 
 st.set_page_config(page_title="Inferwatch", page_icon="📈", layout="wide")
 # A user's name for something is a code span, which keeps it literal. In a heading it should not look like one.
 st.html(f"""<style>
 [data-testid='stMainBlockContainer'] {{ padding: 3.5rem 3rem 4rem; max-width: 90rem }}
 h1 code {{ all: unset !important }}
+.iw-role {{ position: fixed; bottom: .4rem; right: 1.2rem; font-size: .8rem; opacity: .75; z-index: 1 }}
 {markup.STYLE}
 </style>""")
 page = st.navigation(
@@ -31,8 +34,15 @@ page = st.navigation(
 )
 if error := service().config_error:
     widgets.notice("config not loaded", "red", f"{error}\nThe config from before that change stays in use.")
+for problem in service().problems():
+    widgets.notice("service failing", "red", problem)
+if has_login():
+    role = "operator" if may_change() else "viewer, read-only"
+    st.html(f'<div class="iw-role">{role} · <a href="{SIGN_OUT}" target="_self">Sign out</a></div>')
 try:
     page.run()
+except StorageError as failure:
+    widgets.notice("not stored", "red", str(failure))
 except Exception:
     logging.getLogger("inferwatch").exception("The page %s failed", page.title)
     st.error(

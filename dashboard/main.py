@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from bench.service.config import Config
     from bench.service.reports import ReportRequest
     from bench.service.service import Service
+    from bench.service.tokens import Keys
     from storage.database import Database
 
 
-def _serve(service: "Service", host: str, port: int) -> None:
+def _serve(service: "Service", host: str, port: int, keys: "Keys") -> None:
     from dashboard.server import serve  # Streamlit takes a second to import
 
-    serve(service, host, port)
+    serve(service, host, port, keys)
 
 
 def _render(db: "Database", config: "Config", request: "ReportRequest") -> str:

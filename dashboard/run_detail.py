@@ -8,9 +8,10 @@ from bench.service.requests import again
 from bench.service.triage import MAX_NOTE
 from bench.spec.display import literal, number, top_words
 from bench.spec.errors import InputError
+from bench.spec.needs import in_words
 from bench.spec.settings import as_text
 from dashboard import alert_cards, grouping, linked, markup, suite_views, tables, widgets, words
-from dashboard.state import service
+from dashboard.state import may_change, service
 from storage import alerts, history, runs
 from storage.records import CONCLUSION, PENDING, Run
 
@@ -26,7 +27,8 @@ def show_run(run: Run) -> None:
         words.duration(run) and f"took {words.duration(run)}",
         f"from {words.ORIGINS.get(run.trigger, run.trigger)}",
     ]
-    origin += [(run.worker and f"on {run.worker}") or "", f"run {run.run_id}"]
+    origin += [f"on {run.worker}" * bool(run.worker), f"needs {in_words(run.needs)}" * bool(run.needs)]
+    origin += [f"attempt {run.attempt}" * (run.attempt > 1), f"run {run.run_id}"]
     heading = markup.joined([markup.tag(run.status, markup.STATUS_COLOURS[run.status]), words.setup(run)], " &nbsp;")
     widgets.html(markup.over(heading, words.capital(" · ".join(filter(None, origin)))))
     _actions(run)
@@ -55,12 +57,15 @@ def show_run(run: Run) -> None:
 def _actions(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         if run.status in PENDING:
-            st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
+            if may_change():
+                st.button("Cancel the run", on_click=service().cancel, args=(run.run_id,))
             return
+        if run.retried_as:
+            widgets.run_link(run.retried_as, "Open the next attempt")
         widgets.start_button("Run again", again(run), "again")
-        if run.exclusion:
+        if run.exclusion and may_change():
             st.button("Put back on the trends", on_click=service().exclude, args=(run.run_id, None))
-        elif run.workload_id:
+        elif run.workload_id and may_change():
             with st.popover("Exclude from trends"), st.form("exclude", border=False):
                 reason = st.text_input("Why should it not count?", max_chars=MAX_NOTE)
                 if st.form_submit_button("Exclude"):

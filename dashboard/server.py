@@ -1,6 +1,7 @@
 """Serves the pages and the API on one port."""
 
 import asyncio
+import platform
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 import streamlit as st
 from starlette.middleware import Middleware
 
-from bench.service import api
 from bench.service.guard import Guard
+from bench.service.routing import routes
 from bench.service.service import Service
+from bench.service.tokens import Keys
 from dashboard import state
 from dashboard.charts.style import BLUE
 from dashboard.report.page import render
 
+WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and how this machine reaches each
 OPTIONS = {
     "browser.gatherUsageStats": False,
     "client.disableDataExport": True,  # a table's own CSV would let a model's text through as a formula
@@ -28,6 +31,8 @@ OPTIONS = {
     "server.baseUrlPath": "",
     "server.fileWatcherType": "none",
     "server.headless": True,
+    "server.maxMessageSize": 100,  # MB
+    "server.maxUploadSize": 1,  # no page takes a file
     "theme.baseFontSize": 15,
     "theme.headingFontSizes": ["1.8rem", "1.4rem", "1.25rem", "1.1rem"],
     "theme.light.primaryColor": BLUE,
@@ -35,25 +40,31 @@ OPTIONS = {
 }
 
 
-def serve(service: Service, host: str, port: int) -> None:
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def serve(service: Service, host: str, port: int, keys: Keys) -> None:
+    def address(name: str) -> str:
+        return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+
+    own = WILDCARDS.get(host, host)
+    url = address(platform.node() if host in WILDCARDS else host)
 
     @asynccontextmanager
     async def lifespan(_app: st.App) -> AsyncIterator[None]:
         service.url = url
         service.start()
-        service.home.announce(url, service.token)
+        service.home.announce(address(own), service.token)
         print(f"Inferwatch is at {url}\nData: {service.home.path}", flush=True)
+        if keys.are_required:
+            print("It asks for a token, which `inferwatch tokens` shows.", flush=True)
         try:
             yield
         finally:  # here, since the server ends the process with the signal that stopped it
             await asyncio.to_thread(service.close)
 
-    state.bind(service)
+    state.bind(service, has_login=keys.are_required)
     app = st.App(
         Path(__file__).with_name("app.py"),
         lifespan=lifespan,
-        routes=api.routes(service, render),
-        middleware=[Middleware(Guard)],
+        routes=routes(service, render),
+        middleware=[Middleware(Guard, keys)],
     )
-    app.run(config={**OPTIONS, "server.address": host, "server.port": port, "browser.serverAddress": host})
+    app.run(config={**OPTIONS, "server.address": host, "server.port": port, "browser.serverAddress": own})

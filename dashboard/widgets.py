@@ -12,8 +12,9 @@ from bench.spec.errors import InputError
 from dashboard import markup, words
 from dashboard.charts.style import Chart
 from dashboard.markup import Colour
-from dashboard.state import service
+from dashboard.state import may_change, service
 from storage import runs
+from storage.connection import StorageError
 from storage.records import Run, now
 
 BUSY_SECONDS, IDLE_SECONDS = 4, 15  # between an open tab's looks at the service, which shares its cores with the runs
@@ -93,10 +94,10 @@ def verdicts(run: Run) -> None:
 
 def start_button(label: str, request: RunRequest, key: str, *, follow: bool = True) -> None:
     """Queues the run, and opens it."""
-    if st.button(label, key=key, icon=":material/play_arrow:"):
+    if may_change() and st.button(label, key=key, icon=":material/play_arrow:"):
         try:
             run_id = service().submit_once(request)
-        except InputError as error:
+        except (InputError, StorageError) as error:
             notice("not queued", "red", str(error))
         else:
             if follow:

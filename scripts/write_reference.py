@@ -6,19 +6,21 @@ from typing import Any
 
 from bench.spec.common import BaseSettings, ModelSettings, RunSettings
 from bench.spec.environments import EnvironmentKeys
+from bench.spec.needs import Needs
 from bench.spec.registry import load_suite
 from bench.spec.servers import Declaration
-from bench.spec.settings import Setting, as_text, declared
+from bench.spec.settings import MAX_ITEMS, MAX_NUMBER, MAX_TEXT, Setting, as_text, declared
 from bench.spec.suite import Suite
 
 PATH = Path(__file__).resolve().parent.parent / "docs" / "reference.md"
 SUITES = ("throughput", "speculative", "lookahead", "retrieval", "numerics")
 
-INTRODUCTION = """\
+INTRODUCTION = f"""\
 # Settings and metrics
 
 `scripts/write_reference.py` writes this page from the suites' declarations. [Suites](suites.md) gives the methods,
-and [Architecture](architecture.md#what-makes-a-series) the roles. Headline metrics are in bold.
+and [Architecture](architecture.md#what-makes-a-series) the roles. Headline metrics are in bold. Unless a narrower
+limit is given, a number is at most {MAX_NUMBER:,}, a list has {MAX_ITEMS} values, and text {MAX_TEXT:,} characters.
 """
 
 
@@ -55,6 +57,7 @@ def sections() -> Iterator[str]:
         yield from suite_sections(suite, suite.name, in_process)
         if suite.served:
             yield from suite_sections(suite.served, f"{suite.name} on a server", base)
+    yield from ("## What a benchmark needs of a worker\n", settings_table(declared(Needs).values()))
     yield from ("## A server's declaration\n", settings_table(declared(Declaration).values()))
     yield from ("## An environment's declaration\n", settings_table(declared(EnvironmentKeys).values()))
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from storage.database import Database
 from storage.records import MAIN_BRANCH, NO_POINTS, SCHEDULED, Run, Series
@@ -35,6 +36,19 @@ def latest(db: Database, since: datetime | None = None, until: datetime | None =
         ) USING (run_id) ORDER BY started_at DESC
     """
     return db.select(Run, query, since, until)
+
+
+def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, Any]]:
+    """Those of each workload's last undisturbed point on main, newest first."""
+    query = f"""
+        SELECT series_id, benchmark, suite, model, hardware, metric, unit, params, value, ci_low, ci_high,
+               epoch(started_at) AS seconds
+        FROM results WHERE isfinite(value) AND run_id IN (
+            SELECT arg_max(run_id, started_at) FROM store.runs
+            WHERE {IS_POINT} AND NOT disturbed AND branch = ? AND started_at >= ? GROUP BY workload_id
+        ) ORDER BY started_at DESC, series_id LIMIT ?
+    """
+    return db.select(dict, query, MAIN_BRANCH, since, limit)
 
 
 def last_ended(db: Database) -> list[Run]:

@@ -11,6 +11,10 @@ class StorageError(Exception):
     """The database cannot be used. The message says why, and what to do."""
 
 
+class WriteError(StorageError):
+    """The disk did not take a write, which was undone. It may work later."""
+
+
 def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,

@@ -2,10 +2,9 @@
 
 import dataclasses
 import json
-import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,8 +12,9 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow
 
-from storage.connection import FILE_NAME, StorageError, connect
-from storage.migrate import migrate
+from storage.connection import FILE_NAME, WriteError
+from storage.opening import copy_file, open_database
+from storage.records import now
 
 T = TypeVar("T")
 
@@ -28,20 +28,13 @@ class Database:
         self._in_transaction = False
         self._snapshot_is_current = False
         self.writes = 0  # transactions so far: while this stands still, every query has the same answer
-        try:
-            self._connection = connect(self.path)
-        except duckdb.Error as error:
-            remedy = "Close that program" if "lock" in str(error) else "Restore it from a copy, or move it away"
-            raise StorageError(f"{self.path} cannot be opened: {error}\n{remedy}, then try again.") from error
-        try:
-            migrate(self._connection)
-        except BaseException:
-            self._connection.close()
-            raise
+        self.failure: tuple[datetime, str] | None = None  # the last write that failed: when, and why
+        self._open: duckdb.DuckDBPyConnection | None = open_database(self.path)
 
     def close(self) -> None:
         with self._lock:
-            self._connection.close()
+            if self._open:
+                self._open.close()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -50,18 +43,19 @@ class Database:
             if self._in_transaction:
                 yield
                 return
-            self._connection.begin()
-            self._in_transaction, self._snapshot_is_current = True, False
-            try:
-                yield
-            except BaseException:
-                self._connection.rollback()
-                raise
-            else:
-                self._connection.commit()
-                self.writes += 1
-            finally:
-                self._in_transaction = False
+            with self._writing():
+                self._connection.begin()
+                self._in_transaction, self._snapshot_is_current = True, False
+                try:
+                    yield
+                except BaseException:
+                    self._connection.rollback()
+                    raise
+                else:
+                    self._connection.commit()
+                    self.writes += 1
+                finally:
+                    self._in_transaction = False
 
     def select(self, record: Callable[..., T], query: str, *arguments: object) -> list[T]:
         """One record for each row, with the columns as keyword arguments."""
@@ -93,17 +87,29 @@ class Database:
         target = self.path.parent / "snapshot" / FILE_NAME
         with self._lock:
             if not (self._snapshot_is_current and target.exists()):
-                self._connection.execute("CHECKPOINT")
-                target.parent.mkdir(exist_ok=True)
-                partial = target.with_suffix(".partial")
-                # In another process: if this one opened and closed the file, it would lose DuckDB's lock on it.
-                copy = subprocess.run(["cp", self.path, partial], capture_output=True, text=True, check=False)
-                if copy.returncode:
-                    partial.unlink(missing_ok=True)
-                    raise StorageError(f"The database could not be copied for the query: {copy.stderr.strip()}")
-                partial.replace(target)
+                with self._writing():
+                    self._connection.execute("CHECKPOINT")
+                copy_file(self.path, target)
                 self._snapshot_is_current = True
         return target
+
+    @property
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        self._open = self._open or open_database(self.path)
+        return self._open
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """After a failed write, DuckDB may refuse everything until the file is opened again."""
+        try:
+            yield
+        except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+            with suppress(duckdb.Error):
+                self.close()
+            self._open, self.writes = None, self.writes + 1
+            reason = str(error).partition("\n")[0].rpartition(": ")[2].strip('".')
+            self.failure = now(), f"The database cannot be written ({reason}). Make room in {self.path.parent}."
+            raise WriteError(self.failure[1]) from error
 
 
 def as_row(record: Any, **more: object) -> dict[str, Any]:

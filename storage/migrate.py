@@ -9,14 +9,17 @@ from storage.connection import StorageError
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
-def migrate(connection: duckdb.DuckDBPyConnection, folder: Path = MIGRATIONS) -> None:
-    scripts = {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
-    current = _version(connection)
-    if current > max(scripts):
+def needs_migrating(version: int, folder: Path = MIGRATIONS) -> bool:
+    if version > (newest := max(_scripts(folder))):
         raise StorageError(
-            f"The database has format {current}, from a newer Inferwatch; this one knows up to {max(scripts)}. "
-            "Upgrade Inferwatch."
+            f"The database has format {version}, from a newer Inferwatch; this one knows up to {newest}. It was left "
+            "as it is. Upgrade Inferwatch, or restore the copy in backups/ that was made before the upgrade."
         )
+    return version < newest
+
+
+def migrate(connection: duckdb.DuckDBPyConnection, folder: Path = MIGRATIONS) -> None:
+    scripts, current = _scripts(folder), version_of(connection)
     for version in sorted(number for number in scripts if number > current):
         connection.begin()
         try:
@@ -30,7 +33,11 @@ def migrate(connection: duckdb.DuckDBPyConnection, folder: Path = MIGRATIONS) ->
         connection.commit()
 
 
-def _version(connection: duckdb.DuckDBPyConnection) -> int:
+def _scripts(folder: Path) -> dict[int, Path]:
+    return {int(path.name.partition("_")[0]): path for path in folder.glob("*.sql")}
+
+
+def version_of(connection: duckdb.DuckDBPyConnection) -> int:
     try:
         return int(connection.execute("SELECT max(version) FROM store.migrations").fetchall()[0][0])
     except duckdb.CatalogException:

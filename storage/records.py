@@ -96,7 +96,7 @@ class Run:
     branch: str = MAIN_BRANCH
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    worker: str | None = None  # while it is queued, the one that was asked for
+    worker: str | None = None  # while it is queued, the one that was asked for; for a re-run, that of the run before
     hardware: str | None = None
     workload_id: str | None = None
     identity: dict[str, Any] = field(default_factory=dict)
@@ -105,6 +105,15 @@ class Run:
     disturbed: bool = False
     error: str | None = None
     exclusion: str | None = None  # why someone took it off the trends
+    needs: dict[str, Any] = field(default_factory=dict)  # what it asks of a worker
+    hardware_kind: str | None = None  # what it was given: a GPU model, or a CPU
+    attempt: int = 1
+    retried_as: str | None = None  # the run that took its place when it was lost
+
+    @property
+    def line(self) -> tuple[str, str]:
+        """A benchmark that runs on several kinds of hardware has a line of runs for each."""
+        return self.benchmark, self.needs.get("hardware", "")
 
 
 @dataclass(frozen=True)

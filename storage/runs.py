@@ -23,6 +23,15 @@ def job(db: Database, run_id: str) -> str:
     return db.select(lambda job: str(job), "SELECT job FROM store.jobs WHERE run_id = ?", run_id)[0]
 
 
+def mark_cancelled(db: Database, run_id: str) -> None:
+    db.execute("UPDATE store.jobs SET cancelled = true WHERE run_id = ?", run_id)
+
+
+def cancelled(db: Database) -> set[str]:
+    """The runs that are to be cancelled, and have not ended yet."""
+    return set(db.select(lambda run_id: str(run_id), "SELECT run_id FROM store.jobs WHERE cancelled"))
+
+
 def finish(
     db: Database,
     run: Run,
@@ -48,6 +57,10 @@ def pending(db: Database) -> list[Run]:
         ORDER BY status = 'queued', trigger IN {SCHEDULED + RERUNS}, queued_at
     """
     return db.select(Run, query)
+
+
+def queue_length(db: Database) -> int:
+    return db.select(lambda n: int(n), "SELECT count(*) AS n FROM store.runs WHERE status = 'queued'")[0]
 
 
 def recent(db: Database, limit: int) -> list[Run]:
@@ -76,13 +89,15 @@ def active_since(db: Database, moment: datetime) -> list[Run]:
     return db.select(Run, query, moment)
 
 
-def last_scheduled_success(db: Database, benchmark: str) -> Run | None:
+def last_scheduled_success(db: Database, like: Run) -> Run | None:
+    """Of that run's benchmark; where that runs on several kinds of hardware, on the same."""
     query = f"""
         FROM store.runs
         WHERE benchmark = ? AND branch = ? AND status = 'succeeded' AND trigger IN {SCHEDULED}
+          AND (needs ->> 'hardware') IS NOT DISTINCT FROM ?
         ORDER BY started_at DESC LIMIT 1
     """
-    return _first(db.select(Run, query, benchmark, MAIN_BRANCH))
+    return _first(db.select(Run, query, like.benchmark, MAIN_BRANCH, like.needs.get("hardware")))
 
 
 def statuses(db: Database, benchmark: str) -> set[str]:

@@ -2,7 +2,6 @@ import os
 import sys
 import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import hypothesis
 import pytest
@@ -13,10 +12,9 @@ from bench.spec import registry
 from bench.spec.common import DEFAULT_MODEL
 from dashboard import state
 from storage.database import Database
-from tests.helpers import NO_CONFIG
+from tests.helpers import NO_CONFIG, ROOT, install_stub
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # two files are tested at once, and idle threads would spin
-ROOT = Path(__file__).parent.parent
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -25,10 +23,7 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Installs the stub suite as a plug-in, and keeps the tests off the user's data, slots and GPUs."""
-    site = tmp_path_factory.mktemp("site")
-    (record := site / "stub-1.dist-info").mkdir()
-    (record / "METADATA").write_text("Name: stub\nVersion: 1\n")
-    (record / "entry_points.txt").write_text(f"[{registry.GROUP}]\nstub = tests.stub:SUITE\n")
+    site = install_stub(tmp_path_factory.mktemp("stub"))
     scratch = str(tmp_path_factory.mktemp("scratch"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [*sys.path, str(site)])

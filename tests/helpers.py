@@ -20,14 +20,24 @@ from bench.service.recording import record
 from bench.service.requests import RunRequest, prepare
 from bench.service.service import Service
 from bench.spec.events import Caution, decode, encode
+from bench.spec.registry import GROUP
 from bench.suites.child import measure
 from storage import runs
 from storage.records import PENDING, Detail, Result
 
+ROOT = Path(__file__).parent.parent
 PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
 NO_CONFIG = Config(ZoneInfo("UTC"))
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 REFERENCE = Path(os.environ.get("INFERWATCH_REFERENCE", "absent/absent"))
+
+
+def install_stub(folder):
+    """A folder for PYTHONPATH, with which the stub suite is a plug-in."""
+    (record := folder / "site" / "stub-1.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: stub\nVersion: 1\n")
+    (record / "entry_points.txt").write_text(f"[{GROUP}]\nstub = tests.stub:SUITE\n")
+    return record.parent
 
 
 def published(name):

@@ -1,6 +1,7 @@
 """A plug-in suite without torch, which does what a test asks of it within a fraction of a second."""
 
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -22,7 +23,10 @@ class Settings(RunSettings):
     latency: float = setting(0.0, Role.FACT, "A second timing, unless 0.")
     right: str = setting("", Role.FACT, "For each case of an accuracy, 1 or 0.")
     size: int = setting(1, Role.IDENTITY, "Starts another series.")
-    then: str = setting("end", Role.INCIDENTAL, "What it does.", choices=("end", "fail", "raise", "die", "disturb"))
+    then: str = setting(
+        "end", Role.INCIDENTAL, "What it does.", choices=("end", "fail", "raise", "die", "disturb", "hog")
+    )
+    seconds: float = setting(0.0, Role.INCIDENTAL, "It takes this long, after its samples.")
     wait_for: str = setting("", Role.INCIDENTAL, "It waits until this file exists.")
     text: str = setting("hello", Role.INCIDENTAL, "Goes into the log, a detail and a warning.")
     prompts: str = prompts_setting()
@@ -31,11 +35,17 @@ class Settings(RunSettings):
 def run(settings, bench):
     bench.emit(Resolved("Stub CPU", {"device": "cpu", "dtype": "float32"}))
     print(settings.text)
+    if gpus := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        print(f"It sees {gpus}")
     yield Detail("case-1", "only", "output", {"output": settings.text, "prompts": bench.inputs.get("prompts")})
     for case in range(7):
         yield Sample(
             f"case-{case + 1}", "only", "speed", settings.speed * float(os.environ.get("STUB_FACTOR", 1)) + case - 3
         )
+    time.sleep(settings.seconds)
+    if settings.then == "hog":  # within a limit, so that the machine is spared
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+        print(len(bytes(1 << 32)))
     if settings.wait_for:
         helper = subprocess.Popen(["sleep", "60"])
         bench.progress(f"Waiting as {os.getpid()} {helper.pid}", 0.5)

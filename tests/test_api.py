@@ -87,6 +87,7 @@ def test_a_bad_request_is_explained(call, method, path, body, status, message):
         {"Origin": "http://127.0.0.1:1"},
         {"Host": "site.example", "Origin": "http://site.example"},
         {"Host": "localhost.site.example"},
+        {"X-Forwarded-For": "192.0.2.1"},
     ],
 )
 def test_another_site_can_neither_start_a_run_nor_open_the_pages(call, headers):

@@ -78,17 +78,18 @@ def test_commands_at_once_never_see_a_lock_error(home):
     assert len(query(home, "FROM results")) == 3
 
 
-def test_a_killed_service_leaves_no_process_and_loses_only_the_run_in_progress(home):
+def test_a_killed_service_leaves_no_process_and_a_command_follows_the_next_attempt(home, tmp_path):
     with serving(home) as (service, _):
-        command, pids = start_waiting(home, "/never")
+        command, pids = start_waiting(home, tmp_path / "go")
         find_service(home).call("POST", "/runs", {"suite": "stub"})
         service.kill()
-        assert "start the service again" in command.communicate()[1]
         eventually(lambda: not any(map(is_alive, pids)))
     assert len(query(home, "FROM runs")) == 2
+    (tmp_path / "go").touch()
     with serving(home):
-        eventually(lambda: not find_service(home).call("GET", "/status")["pending"])
-    assert [run["status"] for run in query(home, "FROM runs ORDER BY queued_at")] == ["lost", "succeeded"]
+        output, said = command.communicate()
+    assert (json.loads(output)["attempt"], "tried again as" in said, command.returncode) == (2, True, 0)
+    assert [run["status"] for run in query(home, "FROM runs ORDER BY queued_at")] == ["lost", "succeeded", "succeeded"]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_a_killed_service_leaves_no_process_and_loses_only_the_run_in_progress(h
         (["run", "stub", "--set", "prompts=absent.txt"], "absent.txt: the file cannot be read"),
         (["run", "stub", "--config", "absent.toml"], "absent.toml"),
         (["sql", "SELEC 1"], "syntax error"),
-        (["serve", "--host", "192.0.2.1"], "loopback only"),
+        (["serve", "--service", "localhost:1"], "this machine only"),
         (["serve", "--port", "99999"], "Choose another with --port"),
     ],
 )

@@ -1,6 +1,7 @@
 """The config file and its schedules."""
 
 import re
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -12,8 +13,8 @@ from hypothesis import strategies as st
 from bench.service.benchmarks import Benchmark
 from bench.service.config import load_config, write_first_config
 from bench.service.cron import Cron
-from bench.service.requests import RunRequest, prepare
 from bench.service.scheduler import Scheduler
+from bench.service.service import Service
 from bench.spec.errors import InputError
 from storage import runs
 from tests.helpers import NO_CONFIG
@@ -110,12 +111,9 @@ def test_a_slot_fires_once_and_missed_slots_make_one_run(db):
     assert count_at("2026-01-09 15:00", replace(nightly, schedule=Cron.parse("@hourly", BERLIN))) == 2
 
 
-def test_a_fast_schedule_does_not_pile_runs_up(db):
-    def enqueue(benchmark):
-        run, job = prepare(RunRequest("stub", benchmark.name), NO_CONFIG, "schedule")
-        runs.enqueue(db, run, job.to_json())
-
-    scheduler = Scheduler(db, [Benchmark("often", "stub", {}, Cron.parse("* * * * *", BERLIN))], enqueue)
-    for minute in range(5):
-        scheduler.queue_due(utc(f"2026-01-01 00:0{minute}"))
-    assert len(runs.pending(db)) == 1
+def test_a_fast_schedule_does_not_pile_runs_up(home):
+    config = replace(NO_CONFIG, declared={"often": Benchmark("often", "stub", {}, Cron.parse("* * * * *", BERLIN))})
+    with closing(Service(home, config)) as service:
+        for minute in range(5):
+            service.scheduler.queue_due(utc(f"2026-01-01 00:0{minute}"))
+        assert len(runs.pending(service.db)) == 1

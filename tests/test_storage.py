@@ -1,18 +1,14 @@
-import shutil
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import replace
 
-import duckdb
 import pytest
 
 from bench.service import alerting
-from storage import alerts, runs
-from storage.connection import FILE_NAME, StorageError, connect
+from storage import runs
+from storage.connection import FILE_NAME, StorageError
 from storage.database import Database
 from storage.examples import EXAMPLES
-from storage.migrate import MIGRATIONS, migrate
 from storage.sandbox import QueryError, run_query
 from tests.helpers import store_run
 
@@ -74,21 +70,6 @@ def test_taking_a_snapshot_keeps_the_lock_on_the_database(db):
     assert "lock" in subprocess.run(opening, capture_output=True, text=True).stderr
 
 
-def test_a_later_migration_keeps_the_data_and_a_failing_one_changes_nothing(home, tmp_path):
-    with closing(Database(home.path)) as db:
-        store_run(db)
-    folder = shutil.copytree(MIGRATIONS, tmp_path / "migrations")
-    (folder / "901_good.sql").write_text("ALTER TABLE store.runs ADD COLUMN good INT;")
-    (folder / "902_bad.sql").write_text("DELETE FROM store.results; SELECT nonsense;")
-    with closing(connect(home.path / FILE_NAME)) as connection:
-        with pytest.raises(duckdb.Error):
-            migrate(connection, folder)
-        state = "SELECT max(version), (SELECT count(*) FROM results) FROM store.migrations"
-        assert connection.execute(state).fetchall() == [(901, 1)]
-    with pytest.raises(StorageError, match="from a newer Inferwatch"):
-        Database(home.path)
-
-
 def test_a_damaged_database_is_explained_and_left_alone(home):
     (path := home.path / FILE_NAME).write_bytes(content := b"not a database" * 1000)
     with pytest.raises(StorageError, match="Restore it"):
@@ -137,20 +118,3 @@ def test_every_example_finds_rows(db, tiny):
     store_run(db, suite="lookahead", cases=2, **small)
     runs.save(db, replace(store_run(db), status="failed"))
     assert [name for name, query in EXAMPLES.items() if not rows(db, query)] == []
-
-
-def test_a_database_of_the_first_format_keeps_its_alerts(home):
-    (first := home.path / "first").mkdir()
-    shutil.copy(MIGRATIONS / "001_initial.sql", first)
-    with closing(duckdb.connect(home.path / FILE_NAME)) as connection:
-        migrate(connection, first)
-        connection.execute("""
-            INSERT INTO store.runs (run_id, benchmark, suite, trigger, settings, queued_at, status, labels, branch,
-                                    started_at, identity, facts, warnings, disturbed)
-            VALUES ('r', 'b', 's', 'cli', '{}', '2026-01-01', 'succeeded', '{}', 'main',
-                    '2026-01-02', '{}', '{}', '[]', false);
-            INSERT INTO store.alerts VALUES ('a', 's', 'm', 'regression', 'suspected', 'r', 100, 80, 'Slower.')
-        """)
-    with closing(Database(home.path)) as db:
-        (alert,) = alerts.still_open(db)
-    assert (alert.benchmark, alert.started_at.day, alert.value_after, alert.message) == ("b", 2, 80, "Slower.")

@@ -4,26 +4,29 @@ import json
 from argparse import Namespace
 
 from bench.cli.markdown import as_markdown
-from bench.cli.options import open_config
+from bench.cli.options import open_config, open_data
 from bench.cli.terminal import NO_VERDICT, inert
 from bench.cli.variants import compare_variants
 from bench.service.client import Client, access
 from bench.service.comparison.rows import Comparison, parse_margin
 from bench.service.comparison.stored import compare_stored
-from bench.service.config import Config
 from bench.service.home import Home
 from bench.service.requests import RUN_ID
 from bench.spec.errors import InputError
 
 
 def main(arguments: Namespace) -> int:
-    home = Home.open(arguments.home)
-    config, margin = open_config(arguments, home), parse_margin("--margin", arguments.margin)
+    home, margin = open_data(arguments), parse_margin("--margin", arguments.margin)
     is_gate = arguments.command == "check"
     if run_ids := _run_ids(arguments):
-        found = _stored(arguments, run_ids, home, config)
+        found = _stored(arguments, run_ids, home)
+    elif isinstance(home, Client):
+        raise InputError(
+            "variants take turns on the machine of this command, so leave --service out. Through a service, make a "
+            "run with --branch, and judge it with `inferwatch check --run ID`."
+        )
     else:
-        found = compare_variants(arguments, arguments.target, home, config, margin)
+        found = compare_variants(arguments, arguments.target, home, open_config(arguments, home), margin)
     print(json.dumps(found.to_json(), indent=2) if arguments.json else inert(as_markdown(found)))
     if found.error or found.failed_checks or (is_gate and found.verdict == "worse"):
         return 1
@@ -40,11 +43,11 @@ def _run_ids(arguments: Namespace) -> list[str]:
     return [arguments.target, arguments.other] if arguments.other else []
 
 
-def _stored(arguments: Namespace, run_ids: list[str], home: Home, config: Config) -> Comparison:
+def _stored(arguments: Namespace, run_ids: list[str], home: Home | Client) -> Comparison:
     for option in ("baseline", "candidate", "set", "max_pairs", "max_time"):
         if getattr(arguments, option):
             raise InputError(f"--{option.replace('_', '-')} is for measuring now, not for stored runs. Leave it out.")
     with access(home) as owner:
         if isinstance(owner, Client):
             return Comparison.from_json(owner.call("POST", "/compare", {"runs": run_ids, "margin": arguments.margin}))
-        return compare_stored(owner, run_ids, arguments.margin, config)
+        return compare_stored(owner, run_ids, arguments.margin, open_config(arguments, Home.open(arguments.home)))

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from bench.cli.options import open_config, request_from
+from bench.cli.options import open_config, open_data, request_from
 from bench.cli.terminal import inert
 from bench.engines import hub
 from bench.engines.servers.connection import api_key, connect
@@ -20,8 +20,10 @@ from bench.service.client import Client, access
 from bench.service.config import Config
 from bench.service.gpus import find_gpus, users_of
 from bench.service.home import Home
+from bench.service.placement import options_on
 from bench.service.preparing import describe
 from bench.service.requests import RunRequest, prepare
+from bench.service.roster import own_worker
 from bench.service.slots import Slots
 from bench.service.targets import Target
 from bench.spec.common import NGRAM, NO_MODEL, STARTER_RETRIEVER
@@ -38,15 +40,25 @@ Check = tuple[str, Callable[[], str]]  # its subject, and what gives its finding
 
 
 def main(arguments: Namespace) -> int:
-    home = Home.open(arguments.home)
+    if isinstance(home := open_data(arguments), Client):
+        if arguments.target or arguments.set:
+            raise InputError("through --service, doctor checks only the service itself. Leave the rest out.")
+        return _show([("service", partial(_service, home))])
     config = open_config(arguments, home)
     slots = Slots(find_gpus(config.gpus), config.servers, config.environments)
     checks: list[Check]
     if arguments.target or arguments.set:
         names = [cell.name for cell in config.cells(arguments.target)] or [arguments.target or "throughput"]
-        checks = [(name, partial(_benchmark, request_from(arguments, name, config), config, slots)) for name in names]
+        checks = [
+            (name, partial(_benchmark, request_from(arguments, name, config), config, slots, home.fleet.exists()))
+            for name in names
+        ]
     else:
         checks = list(_everything(home, config, slots))
+    return _show(checks)
+
+
+def _show(checks: list[Check]) -> int:
     problems = 0
     for subject, check in checks:
         try:
@@ -72,15 +84,21 @@ def _everything(home: Home, config: Config, slots: Slots) -> Iterator[Check]:
         users = (each.settings for each in config.declared.values() if each.settings.get("server") == name)
         yield f"server {name}", partial(_server, server, slots.environment_of(next(users, {})))
     for name in config.declared or config.starters:
-        yield f"benchmark {name}", partial(_benchmark, RunRequest(benchmark=name), config, slots)
+        yield f"benchmark {name}", partial(_benchmark, RunRequest(benchmark=name), config, slots, home.fleet.exists())
 
 
 def _data(home: Home) -> str:
     with access(home) as owner:
-        served = (
-            f"served at {owner.url}" if isinstance(owner, Client) else "no service is running, so no schedule fires"
-        )
+        served = _service(owner) if isinstance(owner, Client) else "no service is running, so no schedule fires"
     return f"{home.path}, {shutil.disk_usage(home.path).free / 1e9:.0f} GB free; {served}"
+
+
+def _service(client: Client) -> str:
+    status, workers = client.call("GET", "/status"), client.call("GET", "/workers")["workers"]
+    away = [f"The worker {each['name']} is away." for each in workers if each["away_since"]]
+    if problems := [*status["problems"], *filter(None, [status["config_error"]]), *away]:
+        raise RunError(" ".join(problems))
+    return f"served at {client.url}, version {status['version']}, workers: {len(workers)}"
 
 
 def _gpus(config: Config) -> str:
@@ -106,10 +124,15 @@ def _environment(environment: Environment) -> str:
     return "; ".join([", ".join(shown) or "Inferwatch's own Python", *notes])
 
 
-def _benchmark(request: RunRequest, config: Config, slots: Slots) -> str:
+def _benchmark(request: RunRequest, config: Config, slots: Slots, is_fleet: bool) -> str:
     run, job = prepare(request, config, "cli")
-    slots.gpus_wanted(run.settings)
     findings = [f"{len(rows)} {name}" for name, rows in job.inputs.items()]
+    try:
+        options_on(own_worker(config), run, config)
+    except RunError:
+        if not is_fleet:
+            raise
+        return "; ".join(["it is for another worker, whose models and servers were not checked", *findings])
     environment = slots.environment_of(run.settings)
     if baseline := slots.baseline_of(run.settings):
         findings.append(f"its baseline: {_server(baseline, environment)}")

@@ -11,12 +11,14 @@ from bench.cli.terminal import tell
 from bench.service.client import Client, ServiceGone, access
 from bench.service.config import Config
 from bench.service.dispatcher import RETRY_SECONDS
-from bench.service.gpus import find_gpus
 from bench.service.home import Home
 from bench.service.outcome import Outcome
+from bench.service.placement import options_on
 from bench.service.recording import record, report
+from bench.service.roster import own_worker
 from bench.service.slots import Reservation, Slots
-from bench.spec.job import Job
+from bench.spec.errors import RunError
+from storage.connection import WriteError
 from storage.records import Run
 
 
@@ -40,10 +42,15 @@ def without_repeats() -> Callable[[str], None]:
 
 
 @contextmanager
-def reserved(config: Config, jobs: Sequence[Job], cancel: threading.Event) -> Iterator[list[Reservation]]:
-    """Waits for all that the jobs need. Empty if the wait was cancelled."""
-    slots, say = Slots(find_gpus(config.gpus), config.servers, config.environments), without_repeats()
-    while isinstance(reservations := slots.reserve_together([job.settings for job in jobs]), str):
+def reserved(config: Config, runs: Sequence[Run], cancel: threading.Event) -> Iterator[list[Reservation]]:
+    """Waits for all that the runs need. Empty if the wait was cancelled."""
+    worker, say = own_worker(config), without_repeats()
+    try:
+        options = [options_on(worker, run, config)[0] for run in runs]
+    except RunError as error:
+        raise RunError(f"This command runs it on this machine. {error}" if runs[0].needs else error) from None
+    slots = Slots(max((option.gpus for option in options), key=len), config.servers, config.environments)
+    while isinstance(reservations := slots.reserve_together([run.settings for run in runs]), str):
         say(reservations)
         if cancel.wait(RETRY_SECONDS):
             yield []
@@ -54,15 +61,20 @@ def reserved(config: Config, jobs: Sequence[Job], cancel: threading.Event) -> It
         reservations[0].release()
 
 
-def store(home: Home, config: Config, run: Run, outcome: Outcome) -> dict[str, Any]:
+def store(home: Home, config: Config, run: Run, outcome: Outcome, cancel: threading.Event) -> dict[str, Any]:
     """The run's report. A service may have started, or stopped, while the run was under way."""
+    say = without_repeats()
     while True:
-        with access(home) as owner:
-            if not isinstance(owner, Client):
-                record(owner, run, outcome, config)
-                return report(owner, run.run_id)
-            body = {"run": asdict(run) | {"queued_at": run.queued_at.isoformat()}, "outcome": outcome.to_json()}
-            try:
+        try:
+            with access(home) as owner:
+                if not isinstance(owner, Client):
+                    record(owner, run, outcome, config)
+                    return report(owner, run.run_id)
+                body = {"run": asdict(run) | {"queued_at": run.queued_at.isoformat()}, "outcome": outcome.to_json()}
                 return owner.call("PUT", f"/runs/{run.run_id}", body)
-            except ServiceGone:
-                continue
+        except ServiceGone:
+            continue
+        except WriteError as error:
+            say(f"Finished, and waiting to be stored; Ctrl-C gives it up. {error}")
+            if cancel.wait(RETRY_SECONDS):
+                raise

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import bench
@@ -16,15 +17,30 @@ from bench.spec.quantities import DEFAULT_MARGIN
 if TYPE_CHECKING:
     from bench.service.reports import Render
     from bench.service.service import Service
+    from bench.service.tokens import Keys
 
 # Serves the pages and the API of a service on a host and port, until it is told to stop.
-Serve = Callable[["Service", str, int], None]
+Serve = Callable[["Service", str, int, "Keys"], None]
+
+
+REMOTE = (
+    "run",
+    "compare",
+    "check",
+    "sql",
+    "report",
+    "transcript",
+    "workers",
+    "doctor",
+    "health",
+)  # they take --service
 
 
 def build_parser() -> argparse.ArgumentParser:
     places = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
     places.add_argument("--home", help="the data directory (default: INFERWATCH_HOME, else the user's data folder)")
     places.add_argument("--config", help="the config file (default: inferwatch.toml in the data directory)")
+    places.add_argument("--service", metavar="URL", help="a service on another machine; its token is INFERWATCH_TOKEN")
     parser = argparse.ArgumentParser(
         prog="inferwatch",
         description="Continuous benchmarking for LLM inference.",
@@ -46,9 +62,12 @@ def build_parser() -> argparse.ArgumentParser:
         return child
 
     serve = command("serve", "start the scheduler, the dashboard and the API", settings=False, json=False)
-    serve.add_argument("--host", default="127.0.0.1", help="a loopback address (default: %(default)s)")
+    serve.add_argument("--host", default="127.0.0.1", help="any but loopback needs a token (default: %(default)s)")
     serve.add_argument("--port", type=int, help="default: 8501, or a free one if that is taken")
     serve.add_argument("--no-starter", action="store_true", help="do not queue or schedule the starter benchmarks")
+    serve.add_argument("--require-token", action="store_true", help="also on loopback, as behind a proxy")
+    serve.add_argument("--no-local-worker", action="store_true", help="leave every run to the workers that join")
+    _add_fleet_commands(partial(command, settings=False, json=False))
 
     run = command("run", "run a suite or a benchmark now, and store the results")
     run.add_argument(
@@ -59,6 +78,14 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--commit", help="the commit under test, kept as a fact")
     run.add_argument("--branch", help="its branch, which has series of its own (default: main)")
     run.add_argument("--label", action="append", default=[], metavar="KEY=VALUE", help="a label to keep with the run")
+    run.add_argument("--worker", metavar="NAME", help="the worker to run it on")
+    run.add_argument(
+        "--needs",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="of the worker: gpu, gpu_memory_gb, memory_gb, tags or hardware",
+    )
 
     compare = command("compare", "run two variants of a benchmark in turns, or judge two stored runs")
     compare.add_argument("target", metavar="BENCHMARK_OR_RUN", help="a suite or a benchmark; or the baseline's run id")
@@ -102,6 +129,31 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_fleet_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    tokens = command("tokens", "show the tokens with which people and programs sign in")
+    tokens.add_argument("--renew", action="store_true", help="make new ones, for the service's next start")
+
+    credentials = command("credentials", "write the file with which workers join this service")
+    credentials.add_argument("--address", metavar="HOST[:PORT]", help="where they reach it; needed the first time")
+    credentials.add_argument("--listen", metavar="HOST[:PORT]", help="where it listens (default: every interface)")
+    credentials.add_argument("--renew", action="store_true", help="lock out every worker with an earlier file")
+    credentials.add_argument(
+        "-o", "--output", default="worker-credentials.json", metavar="FILE", help="default: %(default)s"
+    )
+
+    worker = command("worker", "take runs from a service on another machine")
+    worker.add_argument("credentials", metavar="FILE", help="what `inferwatch credentials` wrote there")
+    worker.add_argument("--name", help="default: this machine's")
+    worker.add_argument("--gpus", metavar="0,1", help="those that runs may use, by index; or none (default: all)")
+    worker.add_argument("--tag", action="append", default=[], help="for benchmarks to ask for; may be repeated")
+
+    command("health", "exit 0 if the service, or a worker of this data directory, is well")
+
+    workers = command("workers", "list the service's workers")
+    workers.add_argument("--forget", metavar="NAME", help="one that is away for good")
+    workers.add_argument("--json", action="store_true", help="print JSON")
+
+
 def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(module="compare")
     for arm in ("baseline", "candidate"):
@@ -136,7 +188,7 @@ def _add_transcript_actions(parser: argparse.ArgumentParser, places: argparse.Ar
 
 
 def main(argv: Sequence[str] | None, serve: Serve, render: "Render") -> int:
-    defaults = argparse.Namespace(home=None, config=None, serve=serve, render=render)
+    defaults = argparse.Namespace(home=None, config=None, service=None, serve=serve, render=render)
     arguments = build_parser().parse_args(argv, defaults)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's text must not crash a terminal that only has ASCII
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -144,6 +196,8 @@ def main(argv: Sequence[str] | None, serve: Serve, render: "Render") -> int:
     from storage.connection import StorageError
 
     try:
+        if arguments.service and arguments.command not in REMOTE:
+            raise InputError(f"{arguments.command} works on this machine only. Leave --service out.")
         status: int = importlib.import_module(f"bench.cli.{arguments.module}").main(arguments)
         sys.stdout.flush()
     except (InputError, RunError, StorageError) as error:

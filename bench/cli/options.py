@@ -6,15 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bench.service.client import Client
 from bench.service.config import Config, load_config
 from bench.service.home import Home
 from bench.service.reach import anchored
-from bench.service.requests import RunRequest, expand
+from bench.service.requests import RunRequest, expand, on_top
 from bench.spec.errors import InputError, at
 from bench.spec.registry import load_suite
 from bench.spec.settings import parse_settings
 
 T = TypeVar("T")
+
+
+def open_data(arguments: Namespace) -> Home | Client:
+    """The service that --service names, else the data directory."""
+    return Client.remote(arguments.service) if arguments.service else Home.open(arguments.home)
 
 
 def open_config(arguments: Namespace, home: Home) -> Config:
@@ -51,8 +57,6 @@ def with_settings(base: RunRequest, *layers: Mapping[str, str]) -> RunRequest:
     """Each layer goes on top of those before it."""
     suite, settings = load_suite(str(base.suite)), dict(base.settings)
     for given in layers:
-        if given.keys() & {"url", "server"}:  # either takes the place of the one before, whose key stays behind
-            settings = {name: value for name, value in settings.items() if name not in ("url", "server", "api_key_env")}
-        settings |= anchored(suite.form_for({**settings, **given}).settings, given, Path.cwd())
+        settings = on_top(settings, anchored(suite.form_for({**settings, **given}).settings, given, Path.cwd()))
     suite.parse(settings)
     return replace(base, settings=settings)

@@ -2,81 +2,99 @@ import json
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from bench.cli import local
-from bench.cli.options import open_config, pairs, request_from
+from bench.cli.following import follow
+from bench.cli.options import open_config, open_data, pairs, request_from
 from bench.cli.results import print_report
-from bench.cli.terminal import tell
-from bench.service.client import Client, ServiceGone, find_service
-from bench.service.config import Config
+from bench.cli.terminal import inert, tell
+from bench.service.client import Client, find_service
+from bench.service.config import Config, local_zone
 from bench.service.executor import execute
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.requests import RunRequest, prepare
-from bench.spec.errors import InputError, RunError
+from bench.spec.errors import InputError, RunError, unknown
 from bench.spec.job import Job
-from storage.records import PENDING, Run
-
-POLL_SECONDS = 0.5
+from bench.spec.needs import EACH, parse_needs
+from storage.records import Run
 
 Report = dict[str, Any]
 
 
 def main(arguments: Namespace) -> int:
-    home = Home.open(arguments.home)
-    config = open_config(arguments, home)
+    home = open_data(arguments)
+    config = open_config(arguments, home) if isinstance(home, Home) else Config(local_zone())
     marks = {"labels": pairs("--label", arguments.label), "commit": arguments.commit, "branch": arguments.branch}
-    cells = config.cells(arguments.target)
-    if cells and (axes := [axis for axis in cells[0].axes if axis in pairs("--set", arguments.set)]):
-        raise InputError(f"{axes[0]} is an axis of the matrix. Name one cell, such as {cells[0].name}.")
-    names = [cell.name for cell in cells] or [arguments.target]
-    requests = [replace(request_from(arguments, name, config), **marks) for name in names]
-    cancel, reports = local.interruption(), []
+    needs = parse_needs(pairs("--needs", arguments.needs))
+    is_matrix, requests = (
+        _remote_requests(arguments, home) if isinstance(home, Client) else _requests(arguments, config)
+    )
+    cancel, reports = local.interruption(), list[Report]()
+    is_list = is_matrix or any((each.needs | needs).get("hardware") == EACH for each in requests)
     for request in requests:
-        if cells:
-            print(f"\n{request.benchmark}", file=sys.stderr if arguments.json else sys.stdout, flush=True)
-        reports.append(result := _run(home, config, request, cancel))
-        if not arguments.json:
-            print_report(result)
-        if result["status"] != "succeeded":
-            tell(f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else "."))
-        if result["status"] == "cancelled":
+        request = replace(request, **marks, worker=arguments.worker, needs=request.needs | needs)
+        for result in _run(home, config, request, cancel):
+            reports.append(result)
+            if is_list:
+                heading = result["benchmark"] + f" on {result['hardware']}" * bool(result["hardware"])
+                print(f"\n{inert(heading)}", file=sys.stderr if arguments.json else sys.stdout, flush=True)
+            if not arguments.json:
+                print_report(result)
+            if result["status"] != "succeeded":
+                tell(
+                    f"Run {result['run_id']} {result['status']}" + (f": {result['error']}" if result["error"] else ".")
+                )
+        if reports[-1]["status"] == "cancelled":
             break
     if arguments.json:
-        print(json.dumps(reports if cells else reports[0], indent=2))
+        print(json.dumps(reports if is_list else reports[0], indent=2))
     passed = (each["status"] == "succeeded" and all(c["passed"] for c in each["checks"]) for each in reports)
     return 0 if all(passed) else 1
 
 
-def _run(home: Home, config: Config, request: RunRequest, cancel: threading.Event) -> Report:
-    if client := find_service(home):
-        return _follow(client, client.call("POST", "/runs", asdict(request))["run_id"], cancel)
-    run, job = prepare(request, config, "cli")
-    return local.store(home, config, run, _execute_here(home, config, run, job, cancel))
+def _requests(arguments: Namespace, config: Config) -> tuple[bool, list[RunRequest]]:
+    """Also whether they are the cells of a matrix."""
+    cells = config.cells(arguments.target)
+    if cells:
+        _keep_axes(arguments, cells[0].name, cells[0].axes)
+    names = [cell.name for cell in cells] or [arguments.target]
+    return bool(cells), [request_from(arguments, name, config) for name in names]
 
 
-def _follow(client: Client, run_id: str, cancel: threading.Event) -> Report:
-    tell(f"Queued as {run_id}: {client.url}/runs?run={run_id}")
-    say = local.without_repeats()
-    try:
-        while (result := client.call("GET", f"/runs/{run_id}"))["status"] in PENDING:
-            if result["progress"]:
-                say(result["progress"]["message"])
-            if cancel.wait(POLL_SECONDS):
-                client.call("POST", f"/runs/{run_id}/cancel")
-                cancel.clear()
-    except ServiceGone as error:
-        raise RunError(f"{error} Run {run_id} is stored; start the service again to see what became of it.") from None
-    del result["progress"]
-    return result
+def _remote_requests(arguments: Namespace, client: Client) -> tuple[bool, list[RunRequest]]:
+    """The service has the config, and checks the settings."""
+    offered, target, given = client.call("GET", "/benchmarks"), arguments.target, pairs("--set", arguments.set)
+    if found := [each for each in offered["benchmarks"] if target in (each["name"], each["matrix"])]:
+        if is_matrix := found[0]["matrix"] == target:
+            _keep_axes(arguments, found[0]["name"], found[0]["axes"])
+        return is_matrix, [RunRequest(None, each["name"], given, needs=each["needs"]) for each in found]
+    if target not in offered["suites"]:
+        raise unknown("suite or benchmark", target, [*offered["suites"], *(e["name"] for e in offered["benchmarks"])])
+    return False, [RunRequest(target, settings=given)]
+
+
+def _keep_axes(arguments: Namespace, cell: str, axes: Sequence[str]) -> None:
+    if overridden := [axis for axis in axes if axis in pairs("--set", arguments.set)]:
+        raise InputError(f"{overridden[0]} is an axis of the matrix. Name one cell, such as {cell}.")
+
+
+def _run(home: Home | Client, config: Config, request: RunRequest, cancel: threading.Event) -> Iterator[Report]:
+    if client := home if isinstance(home, Client) else find_service(home):
+        yield from follow(home, client, client.call("POST", "/runs", asdict(request))["run_ids"], cancel)
+    else:
+        assert isinstance(home, Home)
+        run, job = prepare(request, config, "cli")
+        yield local.store(home, config, run, _execute_here(home, config, run, job, cancel), cancel)
 
 
 def _execute_here(home: Home, config: Config, run: Run, job: Job, cancel: threading.Event) -> Outcome:
     say = local.without_repeats()
     try:
-        with local.reserved(config, [job], cancel) as reservations:
+        with local.reserved(config, [run], cancel) as reservations:
             if not reservations:
                 return Outcome("cancelled")
             return execute(

@@ -2,6 +2,7 @@ import json
 import sys
 from argparse import Namespace
 
+from bench.cli.options import open_data
 from bench.cli.terminal import print_table, tell
 from bench.service.answers import as_csv, cell_text
 from bench.service.client import Client, access
@@ -11,7 +12,7 @@ from storage.sandbox import Answer, QueryError, run_query
 
 
 def main(arguments: Namespace) -> int:
-    answer = ask(Home.open(arguments.home), arguments.query)
+    answer = ask(open_data(arguments), arguments.query)
     if arguments.format == "json":
         print(json.dumps([dict(zip(answer.columns, row, strict=True)) for row in answer.rows], indent=2))
     elif arguments.format == "csv":
@@ -24,7 +25,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def ask(home: Home, query: str) -> Answer:
+def ask(home: Home | Client, query: str) -> Answer:
     with access(home) as owner:
         if isinstance(owner, Client):
             return Answer(**owner.call("POST", "/sql", {"query": query}))

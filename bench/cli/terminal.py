@@ -1,5 +1,6 @@
 """Writes to the terminal. Text from users and models stays text: it cannot send escape sequences."""
 
+import logging
 import re
 import sys
 from collections.abc import Collection, Sequence
@@ -17,6 +18,16 @@ def inert(text: str) -> str:
 def tell(message: str) -> None:
     """To standard error, which leaves standard output to the result."""
     print(inert(message), file=sys.stderr, flush=True)
+
+
+def log_to_terminal() -> None:
+    """For the commands that stay running."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger = logging.getLogger("inferwatch")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
 
 
 def narrate(event: Event) -> None:

@@ -6,10 +6,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from bench.cli.options import open_data
 from bench.cli.sql import ask
 from bench.cli.terminal import NO_VERDICT, inert, tell
 from bench.importers.transcripts import TranscriptFile, read_transcript
-from bench.service.home import Home
 from bench.service.requests import RUN_ID
 from bench.spec.display import number, top_words
 from bench.spec.errors import InputError
@@ -99,7 +99,7 @@ def _write(arguments: Namespace) -> int:
         raise InputError(f"{arguments.run!r} is no run id. The Runs page and the view `runs` list them.")
     text = f"SELECT case_id, arm, params, data FROM details WHERE run_id = '{arguments.run}' AND kind = 'transcript'"
     files: dict[Path, dict[str, Any]] = {}
-    for case, arm, params, data in ask(Home.open(arguments.home), text).rows:
+    for case, arm, params, data in ask(open_data(arguments), text).rows:
         if not isinstance(data["tokens"], list):
             raise InputError(f"the run {arguments.run} kept no text. Run it again with keep_text=true.")
         name = re.sub(r"[^\w-]+", "_", "-".join([arm, *(f"{key}-{value}" for key, value in params.items())]))

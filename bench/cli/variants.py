@@ -39,7 +39,7 @@ def compare_variants(arguments: Namespace, target: str, home: Home, config: Conf
     if requests[0].suite != requests[1].suite:
         raise InputError(f"the variants are of the suites {requests[0].suite} and {requests[1].suite}. Use one suite.")
     cancel, unprepared = local.interruption(), {0, 1}
-    with local.reserved(config, [job for _, job in prepared], cancel) as reservations:
+    with local.reserved(config, [run for run, _ in prepared], cancel) as reservations:
         if not reservations:
             raise KeyboardInterrupt
         share_a_place = _overwrite_each_other(*reservations)
@@ -61,7 +61,7 @@ def compare_variants(arguments: Namespace, target: str, home: Home, config: Conf
             elif reservations[0].environment == reservations[1].environment:
                 unprepared.clear()
             unprepared.discard(arm)
-            local.store(home, config, run, outcome)
+            local.store(home, config, run, outcome, cancel)
             return completed(run, outcome), outcome
 
         return compare_live(Comparison(target, words[0], words[1], margin), plan, take_turn, tell)

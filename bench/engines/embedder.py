@@ -1,5 +1,6 @@
 """An embedding model, run as its sentence-transformers files say, with transformers alone."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,8 @@ def _recipe(folder: Path, longest: int) -> Recipe:
     """A model without those files is mean-pooled, and compared by cosine."""
 
     def read(*path: str) -> Any:
+        if not Path(os.path.normpath(folder.joinpath(*path))).is_relative_to(folder):
+            raise RunError(f"The modules.json in {folder} points outside that folder. Use another embedding model.")
         return hub.read_json(folder.joinpath(*path)) if folder.joinpath(*path).exists() else {}
 
     steps = {step["type"].rpartition(".")[2]: step["path"] for step in read("modules.json")}

@@ -1,5 +1,6 @@
 """Facts about this machine, and what else it is doing."""
 
+import contextlib
 import os
 import platform
 import subprocess
@@ -65,6 +66,16 @@ def facts_beside(server: Server) -> dict[str, Any]:
     return _host_facts() if server.launch else {"inferwatch": bench.__version__, "client": platform.node()}
 
 
+def memory_gb() -> float:
+    return round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1)
+
+
+def be_first_to_go() -> None:
+    """When memory runs out, Linux then kills this process or its children, and not the service or the worker."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def _host_facts() -> dict[str, Any]:
     return {
         "inferwatch": bench.__version__,
@@ -72,7 +83,7 @@ def _host_facts() -> dict[str, Any]:
         "host": platform.node(),
         "cpu": cpu_name(),
         "cpu_count": os.cpu_count(),
-        "memory_gb": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 1e9, 1),
+        "memory_gb": memory_gb(),
     } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 

@@ -1,18 +1,11 @@
-"""The JSON API."""
+"""The JSON API's functions. Their docstrings are the text of docs/api.md."""
 
-import json
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
 
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse
-from starlette.routing import Route
 
 import bench
 from bench.service.comparison.stored import compare_stored
@@ -21,14 +14,12 @@ from bench.service.recording import record
 from bench.service.reports import Render, ReportRequest
 from bench.service.requests import RUN_ID, RunRequest
 from bench.service.service import Service
+from bench.service.tokens import Role
 from bench.spec.errors import InputError
 from bench.spec.quantities import DEFAULT_MARGIN
+from bench.spec.registry import suite_names
 from storage import alerts, runs
-from storage.connection import StorageError
 from storage.records import Alert, Run
-from storage.sandbox import QueryError
-
-MAX_BODY_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,18 +28,73 @@ class Call:
     body: dict[str, Any]
     id: str  # of the run, the alert or the schedule in the path
     is_owner: bool  # it showed the token from the data directory
+    render: Render
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    method: str
+    path: str
+    role: Role  # the least that it takes
+    handler: Callable[[Call], dict[str, Any]]
+    max_bytes: int | None = None  # of its body, if not the usual
 
 
 def status(call: Call) -> dict[str, Any]:
-    pending = [run.run_id for run in runs.pending(call.service.db)]
-    return {"version": bench.__version__, "pending": pending, "config_error": call.service.config_error}
+    """Gives the `version`, the ids of the `pending` runs, any `config_error`, and any `problems`."""
+    service = call.service
+    pending = [run.run_id for run in runs.pending(service.db)]
+    return {
+        "version": bench.__version__,
+        "pending": pending,
+        "config_error": service.config_error,
+        "problems": service.problems(),
+    }
+
+
+def list_benchmarks(call: Call) -> dict[str, Any]:
+    """Gives the `suites`, and the `benchmarks` with their `name`, `suite`, `schedule`, `needs`, `matrix` and `axes`."""
+    listed = [
+        {name: getattr(each, name) for name in ("name", "suite", "needs", "matrix", "axes")}
+        | {"schedule": each.schedule and each.schedule.line}
+        for each in call.service.config.benchmarks.values()
+    ]
+    return {"suites": suite_names(), "benchmarks": listed}
+
+
+def list_workers(call: Call) -> dict[str, Any]:
+    """Gives the `workers`: `name`, `cpu`, `memory_gb`, `gpus`, `tags`, `kinds` of hardware, `version`, `is_local`,
+    `away_since`, and the ids of what each is `running`."""
+    running = [run for run in runs.pending(call.service.db) if run.status == "running"]
+    return {
+        "workers": [
+            each.offer()
+            | {
+                "kinds": each.kinds,
+                "is_local": each.is_local,
+                "away_since": each.away_since and each.away_since.isoformat(),
+            }
+            | {"running": [run.run_id for run in running if run.worker == each.name]}
+            for each in call.service.workers()
+        ]
+    }
+
+
+def forget_worker(call: Call) -> dict[str, Any]:
+    """Forgets a worker that is away, so that no run is queued for its hardware. Gives the workers."""
+    call.service.roster.forget(call.id)
+    return list_workers(call)
 
 
 def submit(call: Call) -> dict[str, Any]:
-    return {"run_id": call.service.submit(RunRequest.from_json(call.body), "cli" if call.is_owner else "api")}
+    """Queues a run. Takes `suite` or `benchmark`; optionally `settings`, `labels`, `commit`, `branch`, `worker` and
+    `needs`. Gives its `run_id`, and `run_ids`, which are several for `hardware = "each"`."""
+    run_ids = call.service.submit_all(RunRequest.from_json(call.body), "cli" if call.is_owner else "api")
+    return {"run_id": run_ids[0], "run_ids": run_ids}
 
 
 def read_run(call: Call) -> dict[str, Any]:
+    """Gives what `run --json` prints, and its `progress`, whose `message` also says why a run waits."""
     if not runs.find(call.service.db, call.id):
         raise HTTPException(404, f"there is no run {call.id!r}.")
     progress = call.service.progress(call.id)
@@ -56,18 +102,27 @@ def read_run(call: Call) -> dict[str, Any]:
 
 
 def read_log(call: Call) -> dict[str, Any]:
+    """Gives the last 64 KB of the run's `log`."""
     return {"run_id": read_run(call)["run_id"], "log": call.service.log_tail(call.id)}
 
 
 def cancel(call: Call) -> dict[str, Any]:
+    """Stops the run, or takes it off the queue. Gives the run."""
     call.service.cancel(call.id)
     return read_run(call)
 
 
+def exclusion(call: Call) -> dict[str, Any]:
+    """Takes the run off the trends for a `reason`, or puts it back if that is null. Gives the run."""
+    read_run(call)
+    if call.body.keys() != {"reason"}:
+        raise InputError('send {"reason": "…"}, or {"reason": null} to have the run count again.')
+    call.service.exclude(call.id, call.body["reason"])
+    return read_run(call)
+
+
 def hand_over(call: Call) -> dict[str, Any]:
-    """Stores a run that a command began by itself, before this service started."""
-    if not call.is_owner:
-        raise HTTPException(403, "only a command on the service's machine can store a run.")
+    """Stores a run that a command made by itself."""
     try:
         fields = call.body["run"]
         run = Run(**fields | {"run_id": call.id, "queued_at": datetime.fromisoformat(fields["queued_at"])})
@@ -80,11 +135,21 @@ def hand_over(call: Call) -> dict[str, Any]:
     return call.service.report(run.run_id)
 
 
+def pause(call: Call) -> dict[str, Any]:
+    """Takes `paused`, true or false, for the benchmark of that name."""
+    if call.body.keys() != {"paused"} or not isinstance(call.body["paused"], bool):
+        raise InputError('send {"paused": true}, or false.')
+    call.service.scheduler.pause(call.id, call.body["paused"])
+    return {"benchmark": call.id, **call.body}
+
+
 def list_alerts(call: Call) -> dict[str, Any]:
+    """Gives the open `alerts`."""
     return {"alerts": [_alert(alert) for alert in alerts.still_open(call.service.db)]}
 
 
 def triage(call: Call) -> dict[str, Any]:
+    """Takes an `action`: `acknowledge`, `accept`, `noise` or `reopen`; optionally a `note`. Gives the alert."""
     if not alerts.find(call.service.db, call.id):
         raise HTTPException(404, f"there is no alert {call.id!r}.")
     if not call.body.keys() <= {"action", "note"} or "action" not in call.body:
@@ -98,91 +163,38 @@ def _alert(alert: Alert | None) -> dict[str, Any]:
 
 
 def compare(call: Call) -> dict[str, Any]:
+    """Takes `runs`: two ids, or one to judge against main; optionally `margin`. Gives what `compare --json` prints."""
     margin = call.body.get("margin", DEFAULT_MARGIN)
     return compare_stored(call.service.db, call.body.get("runs"), margin, call.service.config).to_json()
 
 
-def exclusion(call: Call) -> dict[str, Any]:
-    read_run(call)
-    if call.body.keys() != {"reason"}:
-        raise InputError('send {"reason": "…"}, or {"reason": null} to have the run count again.')
-    call.service.exclude(call.id, call.body["reason"])
-    return read_run(call)
-
-
-def pause(call: Call) -> dict[str, Any]:
-    if call.body.keys() != {"paused"} or not isinstance(call.body["paused"], bool):
-        raise InputError('send {"paused": true}, or false.')
-    call.service.scheduler.pause(call.id, call.body["paused"])
-    return {"benchmark": call.id, **call.body}
-
-
-def report(render: Render, call: Call) -> dict[str, Any]:
-    return {"html": render(call.service.db, call.service.config, ReportRequest.from_json(call.body))}
+def report(call: Call) -> dict[str, Any]:
+    """Takes `since` and `until` as days, or two `runs` and a `margin`; optionally `hourly_price`. Gives its `html`."""
+    return {"html": call.render(call.service.db, call.service.config, ReportRequest.from_json(call.body))}
 
 
 def sql(call: Call) -> dict[str, Any]:
+    """Takes a `query`. Gives `columns`, `types`, `rows`, and whether they were `cut`."""
     if not isinstance(query := call.body.get("query"), str):
         raise InputError('send {"query": "SELECT …"}.')
     return vars(call.service.sql(query))
 
 
-def not_found(_call: Call) -> dict[str, Any]:
-    raise HTTPException(404, "there is no such route.")
-
-
-def routes(service: Service, render: Render) -> list[Route]:
-    def route(path: str, methods: str, handler: Callable[[Call], dict[str, Any]]) -> Route:
-        async def endpoint(request: Request) -> JSONResponse:
-            try:
-                is_owner = _is_owner(request, service.token)
-                body = await _body(request, None if is_owner else MAX_BODY_BYTES)
-                call = Call(service, body, request.path_params.get("id", ""), is_owner)
-                return JSONResponse(await run_in_threadpool(handler, call))
-            except HTTPException as error:
-                return JSONResponse({"error": error.detail}, error.status_code)
-            except (InputError, QueryError) as error:
-                return JSONResponse({"error": str(error)}, 400)
-            except StorageError as error:
-                return JSONResponse({"error": str(error)}, 500)
-
-        return Route(f"/api{path}", endpoint, methods=methods.split())
-
-    return [
-        route("/status", "GET", status),
-        route("/runs", "POST", submit),
-        route("/runs/{id}", "GET", read_run),
-        route("/runs/{id}", "PUT", hand_over),
-        route("/runs/{id}/log", "GET", read_log),
-        route("/runs/{id}/cancel", "POST", cancel),
-        route("/runs/{id}/exclusion", "POST", exclusion),
-        route("/schedules/{id}", "POST", pause),
-        route("/report", "POST", partial(report, render)),
-        route("/alerts", "GET", list_alerts),
-        route("/alerts/{id}", "POST", triage),
-        route("/compare", "POST", compare),
-        route("/sql", "POST", sql),
-        route("/{rest:path}", "GET POST PUT PATCH DELETE", not_found),  # or Streamlit answers with a page
-    ]
-
-
-def _is_owner(request: Request, token: str) -> bool:
-    shown = request.headers.get("authorization")
-    if shown is not None and not secrets.compare_digest(shown.encode(), f"Bearer {token}".encode()):
-        raise HTTPException(401, "the token is not this service's.")
-    return shown is not None
-
-
-async def _body(request: Request, limit: int | None) -> dict[str, Any]:
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        if limit and len(content) > limit:
-            raise HTTPException(413, f"a request has at most {limit >> 20} MB.")
-    try:
-        body = json.loads(content or b"{}")
-    except (ValueError, RecursionError):
-        body = None
-    if not isinstance(body, dict):
-        raise InputError("the request's body must be a JSON object.")
-    return body
+ENDPOINTS = (
+    Endpoint("GET", "/status", "viewer", status),
+    Endpoint("GET", "/benchmarks", "viewer", list_benchmarks),
+    Endpoint("GET", "/workers", "viewer", list_workers),
+    Endpoint("DELETE", "/workers/{id}", "operator", forget_worker),
+    Endpoint("POST", "/runs", "operator", submit),
+    Endpoint("GET", "/runs/{id}", "viewer", read_run),
+    Endpoint("GET", "/runs/{id}/log", "viewer", read_log),
+    Endpoint("POST", "/runs/{id}/cancel", "operator", cancel),
+    Endpoint("POST", "/runs/{id}/exclusion", "operator", exclusion),
+    Endpoint("PUT", "/runs/{id}", "owner", hand_over),
+    Endpoint("POST", "/schedules/{id}", "operator", pause),
+    Endpoint("GET", "/alerts", "viewer", list_alerts),
+    Endpoint("POST", "/alerts/{id}", "operator", triage),
+    Endpoint("POST", "/compare", "viewer", compare),
+    Endpoint("POST", "/report", "viewer", report),
+    Endpoint("POST", "/sql", "viewer", sql),
+)

@@ -14,6 +14,7 @@ from bench.service.reach import anchored
 from bench.service.toml_tables import NAME, only, typed
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, at, unknown
+from bench.spec.needs import parse_needs
 from bench.spec.quantities import parse_percent
 from bench.spec.registry import load_suite
 from bench.spec.servers import PairedSettings, ServedSettings, Server, declared_at
@@ -33,6 +34,7 @@ class Benchmark:
     min_change: dict[str, float] = field(default_factory=dict)  # by metric, or under EVERY_METRIC
     matrix: str = ""  # the name of the matrix that it is a cell of
     axes: tuple[str, ...] = ()  # the settings which that varies
+    needs: dict[str, Any] = field(default_factory=dict)  # of its worker
 
 
 def read_benchmarks(
@@ -43,7 +45,7 @@ def read_benchmarks(
     servers: Mapping[str, Server],
     environments: Mapping[str, Environment],
 ) -> list[Benchmark]:
-    only(table, "suite", "schedule", "settings", "matrix", "min_change")
+    only(table, "suite", "schedule", "settings", "matrix", "min_change", "needs")
     if "suite" not in table:
         raise InputError('suite is missing. Add a line such as suite = "throughput".')
     suite = load_suite(typed(table["suite"], str, "suite", 'text, such as "throughput"'))
@@ -57,12 +59,12 @@ def read_benchmarks(
     with at("matrix"):
         cells = _cells(name, form, matrix, settings)
     common = Benchmark(name, suite.name, {}, schedule, _min_change(form, table), name if matrix else "", tuple(matrix))
-    benchmarks = []
+    benchmarks, needs = [], parse_needs(table.get("needs", {}))
     for cell, values in cells.items():
         with at(cell if matrix else "settings"):
             placed = anchored(form.settings, settings | values, folder)
             checked_settings(suite, placed, servers, environments)
-        benchmarks.append(replace(common, name=cell, settings=placed))
+        benchmarks.append(replace(common, name=cell, settings=placed, needs=needs))
     return benchmarks
 
 

@@ -2,17 +2,21 @@
 
 import http.client
 import json
+import os
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from filelock import Timeout
 
 from bench.service.home import Home
+from bench.service.tokens import is_well_formed
 from bench.spec.errors import InputError, RunError
+from bench.spec.secrets import TOKEN
 
 if TYPE_CHECKING:
     from storage.database import Database
@@ -24,29 +28,68 @@ class ServiceGone(RunError):
     """It stopped, or another one has its port."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Client:
     url: str
     token: str
+    is_remote: bool = False  # named with --service, and not found through the data directory
+
+    @classmethod
+    def remote(cls, address: str) -> "Client":
+        try:
+            url = urlsplit(address if "://" in address else f"http://{address}")
+            is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username
+        except ValueError:
+            is_valid = False
+        if not is_valid or " " in address or not address.isprintable():  # it is not repeated: it may hold the token
+            raise InputError(f"--service takes an address such as https://bench.example.com, and the token is {TOKEN}.")
+        if not is_well_formed(token := os.environ.get(TOKEN, "").strip()):
+            raise InputError(f"{TOKEN} holds spaces or other characters that no token has. Copy it again.")
+        return cls(f"{url.scheme}://{url.netloc}", token, is_remote=True)
 
     def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        # http.client, since urllib would send the token to any proxy that the environment names.
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        with self.request(method, path, None if body is None else json.dumps(body).encode()) as response:
+            return dict(json.loads(response.read()))
+
+    @contextmanager
+    def request(self, method: str, path: str, body: bytes | None) -> Iterator[http.client.HTTPResponse]:
+        """The response, if it is a success."""
+        # http.client, since urllib would send the token to any proxy that the environment names, and after a redirect.
+        url = urlsplit(self.url)
+        opener = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        headers = {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        )
         try:
-            with closing(http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=WAIT_SECONDS)) as connection:
-                connection.request(method, f"/api{path}", None if body is None else json.dumps(body), headers)
-                response = connection.getresponse()
-                content = response.read()
+            with closing(opener(url.netloc, timeout=WAIT_SECONDS)) as connection:
+                connection.request(method, f"/api{quote(path)}", body, headers)
+                self._check(response := connection.getresponse())
+                yield response
+        except ssl.SSLCertVerificationError as error:
+            raise RunError(
+                f"The certificate of {self.url} is not trusted ({error.verify_message}). If your own authority signed "
+                "it, name that authority's file in SSL_CERT_FILE."
+            ) from None
         except (OSError, http.client.HTTPException) as error:
             raise ServiceGone(f"The service at {self.url} does not answer ({error}).") from error
-        if response.status == 401:
+
+    def _check(self, response: http.client.HTTPResponse) -> None:
+        is_ours = response.getheader("Content-Type") == "application/json"
+        if response.status == 401 and not self.is_remote:
             raise ServiceGone(f"The service at {self.url} was restarted.")
-        if response.getheader("Content-Type") != "application/json":
-            raise RunError(f"The service at {self.url} failed with HTTP {response.status}. Its output says why.")
-        reply: dict[str, Any] = json.loads(content)
+        if response.status == 401:
+            raise InputError(
+                f"{self.url} {'does not know this' if self.token else 'needs a'} token. Set {TOKEN} to one that "
+                "`inferwatch tokens` shows on the service's machine."
+            )
+        if not is_ours and response.status in (502, 503, 504):  # from a proxy
+            raise ServiceGone(f"The service at {self.url} does not answer (HTTP {response.status}).")
+        if not is_ours:
+            advice = "Check the address, and the proxy's limits" if self.is_remote else "Its output says why"
+            raise RunError(f"{self.url} answered HTTP {response.status}, and not as the API does. {advice}.")
         if response.status != 200:
-            raise (InputError if response.status < 500 else RunError)(reply["error"])
-        return reply
+            error = json.loads(response.read()).get("error", f"{self.url} answered HTTP {response.status}.")
+            raise (InputError if response.status < 500 else RunError)(error)
 
 
 def find_service(home: Home) -> Client | None:
@@ -56,7 +99,10 @@ def find_service(home: Home) -> Client | None:
 
 
 @contextmanager
-def access(home: Home) -> Iterator["Client | Database"]:
+def access(home: Home | Client) -> Iterator["Client | Database"]:
+    if isinstance(home, Client):
+        yield home
+        return
     with _lock_or_service(home) as client:
         if client:
             yield client

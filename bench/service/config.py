@@ -21,15 +21,20 @@ from bench.service.targets import Target
 from bench.service.toml_tables import named, only, typed
 from bench.spec.environments import Environment, EnvironmentKeys, parse_variables
 from bench.spec.errors import InputError, at, suggestion
+from bench.spec.needs import Needs
 from bench.spec.quantities import parse_duration, parse_percent
 from bench.spec.servers import Declaration, Server, declared_at
 from bench.spec.settings import declared, parse_settings
 
 STARTERS = Path(__file__).with_name("starters.toml")  # shortest first
 MAX_RERUNS = 48
+MAX_RETRIES = 10
 _KEYS = (
     "timezone",
     "gpus",
+    "tags",
+    "retries",
+    "worker_timeout",
     "notify",
     "dashboard_url",
     "min_change",
@@ -59,6 +64,10 @@ timezone = "{zone}"
 # suite = "throughput"
 # schedule = "0 2 * * 1-5"
 # settings = {{ model = "HuggingFaceTB/SmolLM2-360M-Instruct", prompt_tokens = [128, 1024], concurrency = [1, 8] }}
+
+# With workers on other machines, it can say where it runs:
+#
+# needs = {{ gpu = "H100" }}
 
 # A server is running already, or is launched for each run:
 #
@@ -104,6 +113,9 @@ class Config:
     currency: str = "USD"
     path: Path | None = None  # of the file to follow
     text: str = field(default="", repr=False)
+    tags: tuple[str, ...] = ()  # of the service's own machine, as a worker
+    retries: int = 2  # of a lost run
+    worker_timeout: timedelta = timedelta(seconds=60)  # of silence, after which a worker's runs are lost
 
     @property
     def benchmarks(self) -> dict[str, Benchmark]:
@@ -148,6 +160,9 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
             currency=typed(document.get("currency", Config.currency), str, "currency", 'text, such as "EUR"'),
             path=path.absolute() if path.is_file() else None,  # a pipe can be read only once
             text=text,
+            tags=declared(Needs)["tags"].parse(document.get("tags", [])),
+            retries=_count("retries", document.get("retries", Config.retries), MAX_RETRIES),
+            worker_timeout=_worker_timeout(document.get("worker_timeout")),
         )
 
 
@@ -224,10 +239,21 @@ def _confirm(value: object) -> dict[str, Any]:
     table = typed(value, dict, "confirm", 'a table, such as { gap = "1h", runs_per_day = 8 }')
     with at("confirm"):
         only(table, "gap", "runs_per_day")
-        reruns = table.get("runs_per_day", Config.reruns_per_day)
-        if type(reruns) is not int or not 0 <= reruns <= MAX_RERUNS:
-            raise InputError(f"runs_per_day must be a whole number from 0 to {MAX_RERUNS}; got {reruns!r}.")
+        reruns = _count("runs_per_day", table.get("runs_per_day", Config.reruns_per_day), MAX_RERUNS)
         return {"gap": parse_duration("gap", table["gap"]) if "gap" in table else Config.gap, "reruns_per_day": reruns}
+
+
+def _count(name: str, value: object, most: int) -> int:
+    if type(value) is not int or not 0 <= value <= most:
+        raise InputError(f"{name} must be a whole number from 0 to {most}; got {value!r}.")
+    return value
+
+
+def _worker_timeout(value: object) -> timedelta:
+    timeout = Config.worker_timeout if value is None else parse_duration("worker_timeout", value)
+    if timeout < timedelta(seconds=5):
+        raise InputError(f"worker_timeout must be at least 5s, or healthy workers would be dropped; got {value!r}.")
+    return timeout
 
 
 def _prices(value: object) -> dict[str, float]:

@@ -18,13 +18,15 @@ from typing import IO
 import bench
 from bench.service.gpus import Gpu, visible
 from bench.service.launcher import Hosting
+from bench.service.logs import copied_to
 from bench.service.outcome import Outcome
 from bench.service.preparing import describe, run_prepare
 from bench.service.slots import Reservation
 from bench.spec.environments import Environment
 from bench.spec.errors import RunError
-from bench.spec.events import End, Event, Fact, Progress, Resolved, Turn, decode
+from bench.spec.events import Caution, End, Event, Fact, Progress, Resolved, Turn, decode
 from bench.spec.job import Job
+from bench.spec.secrets import redacted
 from bench.spec.series import digest
 from bench.spec.servers import Server
 from storage.records import now
@@ -32,6 +34,8 @@ from storage.records import now
 BOOTSTRAP = Path(bench.__file__).with_name("bootstrap.py")
 POLL_SECONDS = 0.2
 EXIT_SECONDS = 5.0  # after its last event, for exit handlers
+KILL_SECONDS = 30.0  # a process that is stuck in a driver outlasts even SIGKILL
+MAX_EVENT_BYTES = 1 << 30
 
 
 def execute(
@@ -60,6 +64,8 @@ def execute(
             ending = _measure(job, reservation, events, log, cache_dir, cancel, on_progress)
     except RunError as error:
         ending = Outcome("failed", str(error))
+    except OSError as error:
+        ending = Outcome("failed", f"The run could not be started on {platform.node()}: {error}")
     # The environment's facts go last, and so win: beside a server, the child only sees the client's variables.
     return replace(ending, started_at=started_at, finished_at=now(), worker=platform.node(), events=events + described)
 
@@ -78,6 +84,7 @@ def _measure(
     servers = [each for each in (reservation.server, reservation.baseline) if each]
     seconds, overdue = min(_time_limit(job, server) for server in servers) if servers else _time_limit(job, None)
     deadline = time.monotonic() + seconds
+    secrets = environment.secrets() + [secret for server in servers for secret in server.secrets()]
     ending: Outcome | None = None
     with contextlib.ExitStack() as resources:
         host = None
@@ -88,10 +95,13 @@ def _measure(
             job, environment = replace(job, server=first, baseline=next(iter(second), None)), Environment()
         elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
             job = replace(job, settings=job.settings | {"device": "cuda"})
-        process, pipe = resources.enter_context(_child(job, environment, gpus, log, cache_dir))
+        output = resources.enter_context(copied_to(log, secrets))
+        process, pipe = resources.enter_context(_child(job, environment, gpus, output, cache_dir))
         for event in _events(process, pipe):
+            if isinstance(event, Caution | Progress):
+                event = replace(event, message=redacted(event.message, secrets))
             if isinstance(event, End):
-                ending = Outcome("failed", event.error) if event.error else Outcome("succeeded")
+                ending = Outcome("failed", redacted(event.error, secrets)) if event.error else Outcome("succeeded")
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(EXIT_SECONDS)
             elif cancel.is_set():
@@ -124,10 +134,11 @@ def _time_limit(job: Job, server: Server | None) -> tuple[float, str]:
 
 @contextlib.contextmanager
 def _child(
-    job: Job, environment: Environment, gpus: Sequence[Gpu], log: Path, cache_dir: Path
+    job: Job, environment: Environment, gpus: Sequence[Gpu], output: int, cache_dir: Path
 ) -> Iterator[tuple["subprocess.Popen[bytes]", IO[bytes]]]:
     variables = environment.process_variables() | {
         "CUDA_VISIBLE_DEVICES": visible(gpus),
+        "DISABLE_SAFETENSORS_CONVERSION": "1",  # or transformers asks an outside service to convert a model
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "PYTHONUNBUFFERED": "1",
@@ -139,39 +150,50 @@ def _child(
         os.fdopen(read_fd, "rb", buffering=0) as pipe,
         tempfile.TemporaryDirectory(prefix="inferwatch-run-") as folder,
     ):
-        with os.fdopen(write_fd, "wb"), log.open("ab") as log_file:
+        with os.fdopen(write_fd, "wb"):
             process = subprocess.Popen(
                 [environment.python or sys.executable, "-P", BOOTSTRAP, str(write_fd), cache_dir],
                 stdin=subprocess.PIPE,
-                stdout=log_file,
+                stdout=output,
                 stderr=subprocess.STDOUT,
                 pass_fds=[write_fd],
                 cwd=folder,
                 env=variables,
                 start_new_session=True,
             )
-        assert process.stdin is not None
+        feeder = threading.Thread(target=_feed, args=(process, job), daemon=True)  # it may hang before it reads
+        feeder.start()
         try:
-            with contextlib.suppress(BrokenPipeError):  # it died at once, which its exit status will explain
-                process.stdin.write(job.to_json().encode() + b"\n")
-                process.stdin.flush()
             yield process, pipe
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):  # the second is macOS's way to say it
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
+                process.wait(KILL_SECONDS)
+                feeder.join()
+                assert process.stdin is not None
                 process.stdin.close()
+
+
+def _feed(process: "subprocess.Popen[bytes]", job: Job) -> None:
+    assert process.stdin is not None
+    with contextlib.suppress(BrokenPipeError):  # it died at once, which its exit status will explain
+        process.stdin.write(job.to_json().encode() + b"\n")
+        process.stdin.flush()
 
 
 def _events(process: "subprocess.Popen[bytes]", pipe: IO[bytes]) -> Iterator[Event | None]:
     """The events until the process exits, and None whenever it has been quiet for a moment."""
-    unfinished, closed = b"", False
+    unfinished, closed, size = b"", False, 0
     while True:
         exited = process.poll() is not None
         if select.select([] if closed else [pipe], [], [], POLL_SECONDS)[0]:
             chunk = pipe.read(1 << 16)
-            closed = not chunk
+            closed, size = not chunk, size + len(chunk)
+            if size > MAX_EVENT_BYTES:
+                raise RunError(
+                    f"The run reported over {MAX_EVENT_BYTES >> 30} GB of records. Use fewer cases or points."
+                )
             *lines, unfinished = (unfinished + chunk).split(b"\n")
             yield from map(decode, lines)
         elif exited:

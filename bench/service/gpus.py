@@ -14,6 +14,7 @@ class Gpu:
     uuid: str
     driver: str
     name: str
+    memory_gb: float | None = None
 
 
 def find_gpus(allowed: Collection[int] | None) -> list[Gpu]:
@@ -23,7 +24,13 @@ def find_gpus(allowed: Collection[int] | None) -> list[Gpu]:
             handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
             driver = pynvml.nvmlSystemGetDriverVersion()
             gpus = [
-                Gpu(index, pynvml.nvmlDeviceGetUUID(handle), driver, pynvml.nvmlDeviceGetName(handle))
+                Gpu(
+                    index,
+                    pynvml.nvmlDeviceGetUUID(handle),
+                    driver,
+                    pynvml.nvmlDeviceGetName(handle),
+                    _memory_gb(handle),
+                )
                 for index, handle in enumerate(handles)
             ]
     except pynvml.NVMLError:
@@ -47,6 +54,13 @@ def users_of(gpu: Gpu) -> list[int]:
             return [process.pid for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle)]
     except pynvml.NVMLError:
         return []
+
+
+def _memory_gb(handle: object) -> float | None:
+    try:
+        return round(float(pynvml.nvmlDeviceGetMemoryInfo(handle).total) / 1e9, 1)
+    except pynvml.NVMLError:  # one that shares the machine's memory has no figure
+        return None
 
 
 @contextmanager

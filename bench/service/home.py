@@ -1,8 +1,11 @@
 """The data directory."""
 
+import contextlib
 import json
 import os
+import shutil
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +13,19 @@ import platformdirs
 from filelock import FileLock
 
 from bench.spec.errors import InputError
+
+MIN_FREE_BYTES = 100 << 20
+
+
+def write_private(path: Path, content: object) -> None:
+    """As JSON that only its owner can read, whole or not at all."""
+    descriptor, partial = tempfile.mkstemp(dir=path.parent)  # with mode 0600
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            json.dump(content, file, indent=1)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,33 @@ class Home:
     def cache(self) -> Path:
         return self.path / "cache"
 
+    @property
+    def fleet(self) -> Path:
+        return self.path / "fleet.json"
+
+    @property
+    def tokens(self) -> Path:
+        return self.path / "tokens.json"
+
+    def worker(self, name: str) -> Path:
+        """The folder of a worker that runs on this data directory."""
+        return self.path / "workers" / name
+
+    def mark_joined(self, name: str, seconds: float) -> None:
+        """The mark's time is when it stops counting, so a killed worker's ends by itself."""
+        with contextlib.suppress(OSError):
+            (mark := self.worker(name) / "joined").touch()
+            os.utime(mark, (time.time() + seconds,) * 2)
+
+    def has_joined_worker(self) -> bool:
+        return any(mark.stat().st_mtime > time.time() for mark in self.path.glob("workers/*/joined"))
+
+    def lack_of_room(self) -> str | None:
+        """Why no run should start here now."""
+        if (free := shutil.disk_usage(self.path).free) < MIN_FREE_BYTES:
+            return f"{self.path} has {free >> 20} MB free, and needs {MIN_FREE_BYTES >> 20}"
+        return None
+
     def log(self, run_id: str) -> Path:
         return self.path / "logs" / f"{run_id}.log"
 
@@ -50,9 +93,7 @@ class Home:
 
     def announce(self, url: str, token: str) -> None:
         """Tell commands where the service is, and its token, which only this folder's owner can read."""
-        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:  # made with mode 0600
-            json.dump({"url": url, "token": token}, file)
-        Path(file.name).replace(self._announcement)
+        write_private(self._announcement, {"url": url, "token": token})
 
     def withdraw(self) -> None:
         self._announcement.unlink(missing_ok=True)

@@ -24,6 +24,7 @@ LAST_LINES = 4
 STOP_FAILED = 3
 COMMAND_FAILED = 4
 PR_SET_CHILD_SUBREAPER = 36
+FIRST_TO_GO = "{ echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null"  # when memory runs out: it, and not its keeper
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: released.set())
     if sys.platform == "linux":  # orphans become our children, and not init's
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    started = Command(order.command, order)
+    started = Command(f"{FIRST_TO_GO}; {order.command}", order)
     while not released.wait(0.05):
         # With a stop command, the first may only have started a container, and returned.
         if (status := started.process.poll()) is not None and (status or not order.stop):

@@ -102,18 +102,18 @@ def _news(db: Database, moment: datetime) -> Iterator[tuple[Notice | None, list[
             notice = _of_alerts(new)
             yield notice, [replace(alert, notice_id=notice.notice_id) for alert in new]
     sent = {each.notice_id for each in deliveries.created_since(db, moment - NEWS_FOR)}
-    told_at: dict[str, datetime] = {}
+    told_at: dict[tuple[str, str], datetime] = {}
     for run in runs.active_since(db, moment - NEWS_FOR):
-        if run.trigger not in SCHEDULED:
+        if run.trigger not in SCHEDULED or run.retried_as:
             continue
         if run.status == "succeeded":
-            told_at.pop(run.benchmark, None)
+            told_at.pop(run.line, None)
         elif run.status in ("failed", "lost"):
             failed_at = run.finished_at or run.queued_at
-            is_repeat = run.benchmark in told_at and failed_at < told_at[run.benchmark] + QUIET_AFTER_FAILURE
+            is_repeat = run.line in told_at and failed_at < told_at[run.line] + QUIET_AFTER_FAILURE
             is_latest_news = failed_at > moment - NEWS_FOR + QUIET_AFTER_FAILURE
             if run.run_id in sent or (not is_repeat and is_latest_news):
-                told_at[run.benchmark] = failed_at
+                told_at[run.line] = failed_at
                 if run.run_id not in sent:
                     yield _of_failure(run), []
 

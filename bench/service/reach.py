@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.spec.common import KEYWORDS
-from bench.spec.errors import InputError
+from bench.spec.environments import Environment
+from bench.spec.errors import InputError, RunError
 from bench.spec.settings import FILES, as_text, declared
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -27,6 +28,31 @@ def anchored(cls: type, values: Mapping[str, Any], folder: Path) -> dict[str, An
             on_hub = _HUB_NAME.fullmatch(value) and (value in KEYWORDS or not os.path.isdir(path))  # noqa: PTH112
             result[name] = value if setting.reach == "model" and on_hub else path
     return result
+
+
+def has_undeclared_model(cls: type, values: Mapping[str, Any], config: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether checked `values` name a model, or a revision of one, that is neither a default nor in the config."""
+    models = [name for name, setting in declared(cls).items() if setting.reach == "model"]
+    defaults = {name: setting.default for name, setting in declared(cls).items()}
+
+    def named(settings: Mapping[str, Any]) -> set[tuple[str, str]]:
+        return {(settings[name], settings.get("revision", "") if name == "model" else "") for name in models}
+
+    known = set().union(*(named({**defaults, **_texts(each)}) for each in ({}, *config)))
+    return any(model not in ("", *KEYWORDS) for model, _ in named(values) - known)
+
+
+def _texts(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {name: value.strip() for name, value in settings.items() if isinstance(value, str)}
+
+
+def require_present(cls: type, values: Mapping[str, Any], environment: Environment) -> None:
+    """Raises RunError if this machine lacks a folder or an interpreter of the run. Another worker may have it."""
+    folders = [values[name] for name, setting in declared(cls).items() if setting.reach == "model"]
+    paths = [environment.checkout] + ([] if environment.prepare else [environment.python, *folders])  # it may make them
+    for path in map(Path, paths):
+        if path.is_absolute() and not os.path.exists(path):  # noqa: PTH110 - Path's raises in a closed folder
+            raise RunError(f"It has no {path}.")
 
 
 def require_declared(cls: type, values: Mapping[str, Any], config: Iterable[Mapping[str, Any]]) -> None:

@@ -15,12 +15,13 @@ DAY = timedelta(days=1)
 
 def due(db: Database, config: Config, moment: datetime) -> Iterator[tuple[Run, Trigger]]:
     """Each run to do again now. Only the config's benchmarks: nobody expects an ad-hoc run to come back."""
-    by_benchmark = defaultdict(list)
+    lines = defaultdict(list)
     for run in runs.active_since(db, moment - max(2 * DAY, config.gap * (config.reruns_per_day + 1))):
-        by_benchmark[run.benchmark].append(run)
+        lines[run.line].append(run)
     doubted, benchmarks = alerts.doubted_workloads(db), config.benchmarks
-    for name in by_benchmark.keys() & benchmarks.keys() - schedules.paused(db).keys():
-        if found := next_rerun(by_benchmark[name], doubted, benchmarks[name].schedule, config, moment):
+    wanted = benchmarks.keys() - schedules.paused(db).keys()
+    for (name, _), recent in lines.items():
+        if name in wanted and (found := next_rerun(recent, doubted, benchmarks[name].schedule, config, moment)):
             point, trigger = found
             yield runs.find(db, point.run_id) or point, trigger  # with its facts
 

@@ -51,6 +51,10 @@ def report(db: Database, run_id: str) -> dict[str, Any]:
         "status": run.status,
         "error": run.error,
         "exclusion": run.exclusion,
+        "worker": run.worker,
+        "hardware": run.hardware,
+        "attempt": run.attempt,
+        "retried_as": run.retried_as,
         "conclusions": runs.conclusions(db, run_id),
         "warnings": run.warnings,
         "checks": [asdict(check) for check in runs.checks(db, run_id)],
@@ -89,7 +93,7 @@ def _identified(db: Database, suite: Suite[Any], run: Run, outcome: Outcome) -> 
     hashes = {name: value for resolved in outcome.reported(Resolved) for name, value in resolved.identity.items()}
     identity = workload_identity(suite, run.settings, hashes, run.hardware, run.branch)
     run = replace(run, identity=identity, workload_id=digest(identity))
-    previous = runs.last_scheduled_success(db, run.benchmark) if run.trigger == "schedule" else None
+    previous = runs.last_scheduled_success(db, run) if run.trigger == "schedule" else None
     if previous and (changed := differences(previous.identity, identity)):
         causes = (f"{name} went from {previous.identity.get(name)!r} to {identity.get(name)!r}" for name in changed)
         note = f"This run is on other series than the benchmark's last one: {'; '.join(causes)}."

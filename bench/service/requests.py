@@ -2,23 +2,27 @@
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from bench.importers.inputs import READERS
 from bench.service.benchmarks import checked_settings
 from bench.service.config import Config
-from bench.service.reach import require_declared
+from bench.service.reach import has_undeclared_model, require_declared
 from bench.service.toml_tables import NAME, only
 from bench.spec.errors import InputError, unknown
 from bench.spec.job import Job
+from bench.spec.needs import parse_needs
 from bench.spec.registry import load_suite, suite_names, suite_source
 from bench.spec.settings import as_json, declared
-from storage.records import MAIN_BRANCH, Run, Trigger, now
+from storage.records import MAIN_BRANCH, RERUNS, Run, Trigger, now
 
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 MAX_LABEL = 500
+MAX_LABELS = 50
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,14 @@ class RunRequest:
     commit: str | None = None
     branch: str | None = None
     worker: str | None = None  # None: any
+    needs: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.settings, dict) or not isinstance(self.labels, dict):
             raise InputError('settings and labels are objects, such as {"cases": 8}.')
+        if len(self.labels) > MAX_LABELS:
+            raise InputError(f"a run has at most {MAX_LABELS} labels.")
+        parse_needs(self.needs)
         named = [
             text for text in (self.suite, self.benchmark, self.commit, self.branch, self.worker) if text is not None
         ]
@@ -52,7 +60,7 @@ class RunRequest:
 def expand(target: str, config: Config) -> RunRequest:
     """The request for a benchmark of the config, or for a suite with its defaults."""
     if benchmark := config.benchmarks.get(target):
-        return RunRequest(benchmark.suite, benchmark.name, benchmark.settings)
+        return RunRequest(benchmark.suite, benchmark.name, benchmark.settings, needs=benchmark.needs)
     if cells := config.cells(target):
         raise InputError(f"{target} is a matrix. Name one of its cells: {', '.join(cell.name for cell in cells)}.")
     if target in suite_names():
@@ -63,7 +71,13 @@ def expand(target: str, config: Config) -> RunRequest:
 def again(run: Run) -> RunRequest:
     """The request for the same work. A checkout says for itself which commit and branch it is at by then."""
     commit, branch = (None, None) if "checkout_branch" in run.facts else (run.commit, run.branch)
-    return RunRequest(run.suite, run.benchmark, run.settings, run.labels, commit, branch)
+    return RunRequest(run.suite, run.benchmark, run.settings, run.labels, commit, branch, needs=run.needs)
+
+
+def on_top(below: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A server or an address takes the place of the one below, whose key stays behind."""
+    replaced = ("url", "server", "api_key_env") if given.keys() & {"url", "server"} else ()
+    return {name: value for name, value in below.items() if name not in replaced} | dict(given)
 
 
 def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run, Job]:
@@ -75,12 +89,14 @@ def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run,
     name = request.benchmark or suite.name
     if not NAME.fullmatch(name):
         raise InputError(f"{name!r} is no benchmark name. Use letters, digits, dots, dashes and underscores.")
-    parsed = checked_settings(suite, base.settings | request.settings, config.servers, config.environments)
-    settings = as_json(parsed)
+    parsed = checked_settings(suite, on_top(base.settings, request.settings), config.servers, config.environments)
+    settings, stated = as_json(parsed), [each.settings for each in config.benchmarks.values()]
     if trigger in ("dashboard", "api"):
-        require_declared(type(parsed), settings, (each.settings for each in config.benchmarks.values()))
-    run = new_run(name, suite.name, trigger, settings, request)
-    return run, with_inputs(Job(suite.name, suite_source(suite.name), settings))
+        require_declared(type(parsed), settings, stated)
+    # A re-run may be of a remote caller's run, and the model may have changed since.
+    confined = trigger in ("dashboard", "api", *RERUNS) and has_undeclared_model(type(parsed), settings, stated)
+    run = new_run(name, suite.name, trigger, settings, replace(request, needs=base.needs | request.needs))
+    return run, with_inputs(Job(suite.name, suite_source(suite.name), settings, confined=confined))
 
 
 def with_inputs(job: Job) -> Job:
@@ -93,10 +109,14 @@ def with_inputs(job: Job) -> Job:
     return replace(job, inputs=inputs)
 
 
+def new_id(moment: datetime) -> str:
+    return f"{moment:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
 def new_run(benchmark: str, suite: str, trigger: Trigger, settings: dict[str, Any], request: RunRequest) -> Run:
     queued_at = now()
     return Run(
-        run_id=f"{queued_at:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        run_id=new_id(queued_at),
         benchmark=benchmark,
         suite=suite,
         trigger=trigger,
@@ -106,4 +126,5 @@ def new_run(benchmark: str, suite: str, trigger: Trigger, settings: dict[str, An
         worker=request.worker or None,
         commit=request.commit or None,
         branch=request.branch or MAIN_BRANCH,
+        needs=parse_needs(request.needs | ({"worker": request.worker} if request.worker else {})),
     )

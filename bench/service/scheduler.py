@@ -10,10 +10,14 @@ from apscheduler.triggers.base import BaseTrigger
 from bench.service.benchmarks import Benchmark
 from bench.service.cron import Cron
 from bench.spec.errors import unknown
-from storage import runs, schedules
+from storage import schedules
+from storage.connection import StorageError
 from storage.database import Database
-from storage.records import SCHEDULED, now
+from storage.records import now
 
+log = logging.getLogger("inferwatch")
+
+SWEEP_SECONDS = 10.0
 _ALWAYS = {"misfire_grace_time": None, "coalesce": True}  # however late, and then once
 
 
@@ -29,11 +33,13 @@ class Scheduler:
     def __init__(self, db: Database, benchmarks: Sequence[Benchmark], enqueue: Callable[[Benchmark], None]) -> None:
         self._db, self._enqueue = db, enqueue
         self.schedules = _scheduled(benchmarks)
+        self._missed = False  # a slot could not be stored
         self._timer = BackgroundScheduler(timezone=UTC)
         logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it warns whenever a routine outlasts its interval
 
     def start(self) -> None:
         self._arm()
+        self.every(SWEEP_SECONDS, self._queue_if_missed)
         self._timer.start()
 
     def stop(self) -> None:
@@ -57,7 +63,14 @@ class Scheduler:
 
     def every(self, seconds: float, routine: Callable[[], None]) -> None:
         """From the start on, and never twice at once."""
-        self._timer.add_job(routine, "interval", seconds=seconds, next_run_time=now(), **_ALWAYS)
+
+        def attempt() -> None:
+            try:
+                routine()
+            except StorageError as error:
+                log.error("%s", error)
+
+        self._timer.add_job(attempt, "interval", seconds=seconds, next_run_time=now(), **_ALWAYS)
 
     def queue_due(self, moment: datetime) -> None:
         """In the config's order. A slot is marked in the transaction that queues its run, so it fires once."""
@@ -67,7 +80,7 @@ class Scheduler:
                     schedules.begin(self._db, benchmark.name, str(cron), moment)
                 elif cron.next_after(last) <= moment:
                     schedules.save_last_slot(self._db, benchmark.name, moment)
-                    if not self._is_waiting(benchmark) and benchmark.name not in schedules.paused(self._db):
+                    if benchmark.name not in schedules.paused(self._db):
                         self._enqueue(benchmark)
 
     def _arm(self) -> None:
@@ -75,14 +88,21 @@ class Scheduler:
             if isinstance(job.trigger, _Trigger):
                 job.remove()
         for cron in {cron for _, cron in self.schedules}:
-            self._timer.add_job(lambda: self.queue_due(now()), _Trigger(cron), **_ALWAYS)
-        schedules.keep_only(self._db, {benchmark.name for benchmark, _ in self.schedules})
-        self.queue_due(now())
+            self._timer.add_job(self._queue_now, _Trigger(cron), **_ALWAYS)
+        self._queue_now()
 
-    def _is_waiting(self, benchmark: Benchmark) -> bool:
-        """A schedule that is faster than its runs must not pile them up."""
-        queued = (run for run in runs.pending(self._db) if run.status == "queued")
-        return any(run.benchmark == benchmark.name and run.trigger in SCHEDULED for run in queued)
+    def _queue_now(self) -> None:
+        try:
+            schedules.keep_only(self._db, {benchmark.name for benchmark, _ in self.schedules})
+            self.queue_due(now())
+            self._missed = False
+        except StorageError as error:
+            log.error("The schedules will be tried again. %s", error)
+            self._missed = True
+
+    def _queue_if_missed(self) -> None:
+        if self._missed:
+            self._queue_now()
 
 
 def _scheduled(benchmarks: Sequence[Benchmark]) -> list[tuple[Benchmark, Cron]]:

@@ -1,50 +1,60 @@
 """The one object that pages, routes and commands call while the service runs."""
 
-import secrets
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from filelock import Timeout
 
-from bench.service import notices, rechecks, staleness
+from bench.service import logs, notices, rechecks, staleness
 from bench.service.benchmarks import Benchmark
 from bench.service.config import Config
 from bench.service.dispatcher import Dispatcher
 from bench.service.exclusion import exclude
 from bench.service.home import Home
 from bench.service.outcome import Outcome
+from bench.service.placement import kinds_for
 from bench.service.recording import record, report
 from bench.service.reloading import LiveConfig
-from bench.service.requests import RunRequest, again, new_run, prepare
+from bench.service.requests import RunRequest, again, new_id, new_run, prepare
+from bench.service.retrying import queued_twin
+from bench.service.roster import Roster
 from bench.service.scheduler import Scheduler
+from bench.service.tokens import new_token
 from bench.service.triage import triage
 from bench.service.workers import Worker
 from bench.spec.errors import InputError, unknown
 from bench.spec.events import Progress
+from bench.spec.needs import EACH, parse_needs
 from storage import runs
+from storage.connection import WriteError
 from storage.database import Database
-from storage.records import Trigger, now
+from storage.records import RERUNS, SCHEDULED, Run, Trigger, now
 from storage.sandbox import MAX_ROWS, Answer, run_query
 
 RELOAD_SECONDS = 2.0
 WATCH_SECONDS = 10.0
 QUIET_WATCH = timedelta(minutes=2)
 DOUBLE_CLICK_SECONDS = 3.0
-LOG_TAIL_BYTES = 64 << 10
+MAX_QUEUED = 1000  # for ad-hoc runs. A schedule has at most one run of each benchmark in the queue.
+FAILING_FOR = timedelta(minutes=1)  # after a write that failed
+
+
+class QueueFull(InputError):
+    pass
 
 
 class Service:
     """Owns the data directory from its creation to `close`, and works from `start`."""
 
-    def __init__(self, home: Home, config: Config, *, starters: bool = True) -> None:
+    def __init__(self, home: Home, config: Config, *, starters: bool = True, local_worker: bool = True) -> None:
         self.home = home
         self.url = ""  # of its pages, once they are served
-        self.token = secrets.token_urlsafe(32)
+        self.token = new_token()  # the owner's
         self._with_starters = starters
         self._watched = -1, now()
         self._clicks = threading.Lock()
@@ -60,9 +70,16 @@ class Service:
             resources.enter_context(home.database_lock())
             self.db = Database(home.path)
             resources.callback(self.db.close)
-            self._dispatcher = Dispatcher(self.db, home, config)
+            self.roster = Roster(self.db, home, config, local=local_worker)
+            self._dispatcher = Dispatcher(self.db, home, config, self.roster)
             self.scheduler = Scheduler(self.db, self._benchmarks(), self._queue_scheduled)
-            for stop in (self._dispatcher.stop, self.scheduler.stop, self._live.close, home.withdraw):
+            for stop in (
+                self.roster.close,
+                self._dispatcher.stop,
+                self.scheduler.stop,
+                self._live.close,
+                home.withdraw,
+            ):
                 resources.callback(stop)
             self._resources = resources.pop_all()
 
@@ -76,10 +93,12 @@ class Service:
         return self._live.error
 
     def start(self) -> None:
+        with suppress(WriteError):  # the history can still be read, and the health route says what is wrong
+            for starter in [] if self.config.declared else self._benchmarks():
+                if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
+                    self._queue(RunRequest(benchmark=starter.name), "starter")
         self._dispatcher.start()
-        for starter in [] if self.config.declared else self._benchmarks():
-            if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
-                self._queue(RunRequest(benchmark=starter.name), "starter")
+        self.scheduler.every(RELOAD_SECONDS, self.roster.refresh)
         self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
         self.scheduler.every(WATCH_SECONDS, self._watch_if_due)
         self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
@@ -89,9 +108,17 @@ class Service:
         self._resources.close()
 
     def submit(self, request: RunRequest, trigger: Trigger) -> str:
+        return self.submit_all(request, trigger)[0]
+
+    def submit_all(self, request: RunRequest, trigger: Trigger) -> list[str]:
+        """One run, unless it asks for each kind of hardware."""
         self._live.refresh()  # the caller may just have declared what it asks for
-        if request.worker and request.worker not in (names := [each.name for each in self.workers()]):
-            raise unknown("worker", request.worker, names)
+        named, names = (
+            request.worker or parse_needs(request.needs).get("worker"),
+            [each.name for each in self.workers()],
+        )
+        if named and named not in names:
+            raise unknown("worker", named, names or ["(none has joined)"])
         return self._queue(request, trigger)
 
     def submit_once(self, request: RunRequest) -> str:
@@ -104,7 +131,19 @@ class Service:
             return run_id
 
     def workers(self) -> list[Worker]:
-        return [self._dispatcher.worker]
+        return self.roster.workers()
+
+    def problems(self) -> list[str]:
+        """What keeps the service from doing its work."""
+        failed_at, failure = self.db.failure or (None, None)
+        lack = self.home.lack_of_room()
+        found = [
+            failure if failed_at and now() - failed_at < FAILING_FOR else None,
+            lack and f"No run starts: {lack}.",
+            self.roster.error,
+            None if self._dispatcher.is_alive() or not self.url else "The queue has stopped. Start the service again.",
+        ]
+        return list(filter(None, found))
 
     def exclude(self, run_id: str, reason: object) -> None:
         exclude(self.db, run_id, reason, self.config)
@@ -113,7 +152,7 @@ class Service:
         """Does what the passing of time calls for, apart from the schedules' own slots."""
         staleness.update(self.db, {each.name: cron for each, cron in self.scheduler.active()}, moment)
         for run, trigger in rechecks.due(self.db, self.config, moment):
-            self._queue_unattended(again(run), trigger)
+            self._queue_unattended(again(run), trigger, run)
 
     def notify(self, moment: datetime) -> None:
         config = self.config
@@ -136,11 +175,7 @@ class Service:
         return report(self.db, run_id)
 
     def log_tail(self, run_id: str) -> str:
-        if not runs.find(self.db, run_id) or not (path := self.home.log(run_id)).exists():
-            return ""
-        with path.open("rb") as file:
-            skipped = file.seek(max(0, path.stat().st_size - LOG_TAIL_BYTES))
-            return (f"(The start is in {path})\n" if skipped else "") + file.read().decode(errors="replace")
+        return logs.tail(self.home.log(run_id)) if runs.find(self.db, run_id) else ""
 
     def sql(self, query: str, max_rows: int = MAX_ROWS) -> Answer:
         return run_query(self.db.snapshot(), query, max_rows)
@@ -156,23 +191,34 @@ class Service:
         return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())
 
     def _reconfigure(self, config: Config) -> None:
+        self.roster.configure(config)
         self._dispatcher.configure(config)
         self.scheduler.reschedule(self._benchmarks())
 
-    def _queue(self, request: RunRequest, trigger: Trigger) -> str:
+    def _queue(self, request: RunRequest, trigger: Trigger, repeated: Run | None = None) -> list[str]:
         run, job = prepare(request, self.config, trigger)
         if not job.settings["keep_text"]:  # the queue is in the database, so the file is read again at the start
             job = replace(job, inputs={})
-        runs.enqueue(self.db, run, job.to_json())
+        if repeated and repeated.hardware_kind:
+            run = replace(run, worker=repeated.worker, hardware_kind=repeated.hardware_kind)
+        kinds = kinds_for(run, self.workers(), self.config) if run.needs.get("hardware") == EACH else []
+        copies = [replace(run, run_id=new_id(run.queued_at), needs=run.needs | {"hardware": kind}) for kind in kinds]
+        with self.db.transaction():
+            new = [each for each in copies or [run] if not queued_twin(self.db, each)]
+            if trigger not in SCHEDULED + RERUNS and runs.queue_length(self.db) + len(new) > MAX_QUEUED:
+                raise QueueFull(f"the queue is full, at {MAX_QUEUED:,} runs. Wait, or cancel some.")
+            for each in new:
+                runs.enqueue(self.db, each, job.to_json())
         self._dispatcher.wake()
-        return run.run_id
+        return [each.run_id for each in new]
 
     def _queue_scheduled(self, benchmark: Benchmark) -> None:
-        self._queue_unattended(RunRequest(benchmark.suite, benchmark.name, benchmark.settings), "schedule")
+        request = RunRequest(benchmark.suite, benchmark.name, benchmark.settings, needs=benchmark.needs)
+        self._queue_unattended(request, "schedule")
 
-    def _queue_unattended(self, request: RunRequest, trigger: Trigger) -> None:
+    def _queue_unattended(self, request: RunRequest, trigger: Trigger, repeated: Run | None = None) -> None:
         try:
-            self._queue(request, trigger)
+            self._queue(request, trigger, repeated)
         except InputError as error:  # its file has gone, say: the night must not pass in silence
             run = new_run(str(request.benchmark), str(request.suite), trigger, request.settings, request)
             record(self.db, run, Outcome("failed", str(error)), self.config)

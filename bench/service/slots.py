@@ -37,6 +37,8 @@ class Slots:
     gpus: Sequence[Gpu]
     servers: Mapping[str, Server] = field(default_factory=dict)
     environments: Mapping[str, Environment] = field(default_factory=dict)
+    # On a worker. The service holds the slots of other machines' servers, since every worker could reach those.
+    is_remote: bool = False
 
     def environment_of(self, settings: Mapping[str, Any]) -> Environment:
         if not (name := settings.get("environment")):
@@ -103,25 +105,26 @@ class Slots:
             for server in servers:
                 if server.seconds_allowed(now()) < MIN_SECONDS_ALLOWED:
                     return f"Waiting for the hours of {server.name}: {server.hours} {server.zone}"
-                slots[f"server-{digest(server.launch or server.address)}"] = server.name
+                if server.is_local or not self.is_remote:
+                    slots[_slot_of(server)] = server.name
             # A server on this machine shares its CPU.
             if not wanted and (not servers or any(server.is_local for server in servers)):
                 slots["cpu"] = "the CPU"
             if environment.prepare:  # or one run's upgrade would replace the packages under another
                 place = environment.python or environment.checkout or environment.prepare
                 slots[f"environment-{digest(place)}"] = f"the environment {environment.name}"
-        with contextlib.ExitStack() as held:
-            locks = []
-            for name, words in slots.items():
-                if not (lock := _try_lock(name)):
-                    return f"Waiting for {words}: another run has it"
-                held.callback(lock.release)
-                locks.append(lock)
-            if isinstance(devices := self._gpus(max(wanted for wanted, *_ in needs)), str):
-                return devices
-            held.pop_all()
-        locks += devices.locks
+        if isinstance(held := _lock_all(slots), str):
+            return held
+        if isinstance(devices := self._gpus(max(wanted for wanted, *_ in needs)), str):
+            held.release()
+            return devices
+        locks = [*held.locks, *devices.locks]
         return [Reservation(locks, devices.gpus[:n], server, env, baseline) for n, server, env, baseline in needs]
+
+    def reserve_for_remote(self, settings: Mapping[str, Any]) -> Reservation | str:
+        """The service's part, when a worker on another machine takes the run."""
+        servers = (self.server_of(settings), self.baseline_of(settings))
+        return _lock_all({_slot_of(each): each.name for each in servers if each and not each.is_local})
 
     def _gpus(self, wanted: int) -> Reservation | str:
         if not wanted:
@@ -140,6 +143,22 @@ class Slots:
                 return Reservation(locks, gpus)
         Reservation(locks).release()
         return f"Waiting for {wanted} GPU{'s' * (wanted > 1)}: {'; '.join(reasons)}"
+
+
+def _slot_of(server: Server) -> str:
+    return f"server-{digest(server.launch or server.address)}"
+
+
+def _lock_all(slots: Mapping[str, str]) -> Reservation | str:
+    with contextlib.ExitStack() as held:
+        locks = []
+        for name, words in slots.items():
+            if not (lock := _try_lock(name)):
+                return f"Waiting for {words}: another run has it"
+            held.callback(lock.release)
+            locks.append(lock)
+        held.pop_all()
+    return Reservation(locks)
 
 
 def _try_lock(name: str) -> FileLock | None:

@@ -1,8 +1,10 @@
 """The settings that have one meaning everywhere."""
 
+import re
 from dataclasses import dataclass
 
 from bench.spec.engines import IN_PROCESS
+from bench.spec.errors import InputError
 from bench.spec.settings import Role, setting
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -11,6 +13,13 @@ NGRAM = "ngram"  # as a draft: look-up in the text so far
 NO_MODEL = "none"
 KEYWORDS = (STARTER_RETRIEVER, NGRAM, NO_MODEL)  # stand where a model may, and are neither hub names nor folders
 MAX_TOKENS = 1_000_000
+
+
+def _revision(value: object) -> str:
+    """The hub's cache makes a path of it."""
+    if not isinstance(value, str) or not re.fullmatch(r"(\w[\w.+@-]*(/\w[\w.+@-]*)*)?", value.strip()):
+        raise InputError(f'revision must be a branch, a tag or a commit, such as "main"; got {value!r}.')
+    return value.strip()
 
 
 def model_setting(default: str, help: str = "A causal language model: a hub name or a folder.") -> str:
@@ -39,7 +48,9 @@ class ModelSettings:
     """Which model to load, and where."""
 
     model: str = model_setting(DEFAULT_MODEL)
-    revision: str = setting("", Role.FACT, "The hub model's branch, tag or commit. Empty: its main branch.")
+    revision: str = setting(
+        "", Role.FACT, "The hub model's branch, tag or commit. Empty: its main branch.", normalise=_revision
+    )
     tokenizer: str = setting(
         "", Role.IDENTITY, "A hub name or a folder. Empty: the model's own.", reach="model", neutral=""
     )

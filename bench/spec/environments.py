@@ -8,10 +8,11 @@ from pathlib import Path
 from string import Template
 
 from bench.spec.errors import InputError
-from bench.spec.secrets import is_secret_name, redacted, secrets_in
+from bench.spec.secrets import TOKEN, VIEWER_TOKEN, is_secret_name, redacted, secrets_in
 from bench.spec.settings import Role, as_text, setting
 
 USUAL_MAIN_BRANCHES = ("main", "master")
+_SHORTEST_KEY = 12  # a variable such as PAD_TOKEN has a name like a key, and a shorter value
 _OF_OUR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 
@@ -42,7 +43,7 @@ class Environment(EnvironmentKeys):
 
     def process_variables(self) -> dict[str, str]:
         """All that its processes get. `$NAME` in a value is the worker's variable."""
-        inherited = dict(os.environ)
+        inherited = {name: value for name, value in os.environ.items() if name not in (TOKEN, VIEWER_TOKEN)}
         if self.python:
             inherited = {name: value for name, value in inherited.items() if name not in _OF_OUR_PYTHON}
         if os.sep in self.python:
@@ -57,7 +58,8 @@ class Environment(EnvironmentKeys):
     def secrets(self) -> list[str]:
         variables = self.process_variables()
         named = " ".join(f"${name}" for name in self.variables if is_secret_name(name))
-        return secrets_in("\n".join([self.prepare, named, *self.variables.values()]), variables)
+        inherited = [value for name, value in variables.items() if is_secret_name(name) and len(value) >= _SHORTEST_KEY]
+        return secrets_in("\n".join([self.prepare, named, *self.variables.values()]), variables) + inherited
 
     def facts(self) -> dict[str, str]:
         """What the declaration says, without its secrets."""

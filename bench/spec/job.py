@@ -19,6 +19,7 @@ class Job:
     server: dict[str, Any] | None = None  # the fields of its Server, which the executor adds
     baseline: dict[str, Any] | None = None  # and of a second one to compare it with
     protocol: int = PROTOCOL
+    confined: bool = False  # it has a hub model that only a page or a remote caller named
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

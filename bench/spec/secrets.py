@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
+TOKEN, VIEWER_TOKEN = "INFERWATCH_TOKEN", "INFERWATCH_VIEWER_TOKEN"  # variables, which no run inherits
 # The values after --api-key, HF_TOKEN= and the like, up to the next flag; variables with such names; a URL's password.
 _NAME = "(?:key|token|secret|password|passwd|_pat)"
 _VALUE = r"""["']?[^\s"';&|)-][^\s"';&|)]*["']?"""

@@ -18,6 +18,11 @@ T = TypeVar("T")
 Reach = Literal["model", "prompts", "problems", "corpus", "queries", "judgments", "declared", "trust"]
 FILES: tuple[Reach, ...] = ("prompts", "problems", "corpus", "queries", "judgments")
 
+# Of every setting, unless it has a narrower limit.
+MAX_NUMBER = 10**9
+MAX_ITEMS = 100
+MAX_TEXT = 20_000
+
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -49,6 +54,8 @@ class Setting:
 
     def parse(self, value: object) -> Any:
         """Check a value from TOML or JSON, or as typed on a command line."""
+        if len(str(value)) > MAX_TEXT:
+            raise InputError(f"{self.name} is over {MAX_TEXT:,} characters long. Shorten it.")
         if self.normalise:
             return self.normalise(value)
         if not self.many:
@@ -58,6 +65,8 @@ class Setting:
         items = value if isinstance(value, list | tuple) else [value]
         if not items and self.default:
             raise InputError(f"{self.name} needs at least one value, such as {as_text(self.default)}.")
+        if len(items) > MAX_ITEMS:
+            raise InputError(f"{self.name} has {len(items)} values, and may have {MAX_ITEMS}. Split the sweep.")
         return tuple(dict.fromkeys(self._parse_item(item) for item in items))
 
     def _parse_item(self, value: object) -> Any:
@@ -72,6 +81,8 @@ class Setting:
             raise InputError(f"{self.name} must be at least {self.minimum}; got {item}.")
         if self.maximum is not None and item > self.maximum:
             raise InputError(f"{self.name} must be at most {self.maximum}; got {item}.")
+        if self.maximum is None and self.item_type in (int, float) and abs(item) > MAX_NUMBER:
+            raise InputError(f"{self.name} must be at most {MAX_NUMBER:,}; got {item}.")
         if item == "" and self.default != "":
             raise InputError(f"{self.name} is empty. Give a value, or leave it out for {self.default}.")
         return item

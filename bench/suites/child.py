@@ -2,9 +2,8 @@
 
 import os
 import pkgutil
-import signal
+import subprocess
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +17,7 @@ from bench.spec.job import Job
 from bench.spec.servers import Server
 from bench.spec.settings import parse_settings
 from bench.spec.suite import Suite
+from bench.suites.confinement import confine
 from bench.suites.private import without_text
 from storage.records import Detail, Sample
 
@@ -50,9 +50,12 @@ def main(events_fd: int, cache_dir: Path) -> None:
             pipe.write(encode(event) + "\n")
 
         job_line = sys.stdin.buffer.readline().decode()
-        threading.Thread(target=_die_with_parent, daemon=True).start()
+        _die_with_parent()
+        machine.be_first_to_go()
         try:
-            measure(Job.from_json(job_line), cache_dir, emit)
+            if (job := Job.from_json(job_line)).confined:
+                confine(emit)
+            measure(job, cache_dir, emit)
         except Exception as error:
             emit(End(_explain(error)))
         else:
@@ -75,7 +78,8 @@ def _explain(error: Exception) -> str:
 
 
 def _die_with_parent() -> None:
-    """The parent holds our standard input open for as long as it lives, however it dies."""
-    while os.read(0, 1024):
-        pass
-    os.killpg(0, signal.SIGKILL)
+    """The parent holds our standard input open for as long as it lives, however it dies.
+
+    A process watches that, and not a thread: it also acts when we hang in native code, or were killed ourselves.
+    """
+    subprocess.Popen(["/bin/sh", "-c", 'while read -r _; do :; done; rmdir "$PWD" 2>/dev/null; kill -9 0'])

@@ -4,7 +4,7 @@ import streamlit as st
 
 from bench.service import notices
 from dashboard import alert_cards, grouping, widgets
-from dashboard.state import service
+from dashboard.state import may_change, service
 from storage import alerts
 from storage.records import now
 
@@ -31,7 +31,8 @@ if failed := notices.undelivered(db, now()):
         for each in failed
     ]
     widgets.plain_table(("Notice", "To", "Tries", "Next try", "Why"), rows)
-    st.button("Send them again now", on_click=service().send_again, disabled=not service().config.notify)
+    if may_change():
+        st.button("Send them again now", on_click=service().send_again, disabled=not service().config.notify)
 
 groups = grouping.grouped(alerts.still_open(db))
 for group in groups[:MAX_CARDS]:

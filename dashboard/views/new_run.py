@@ -12,11 +12,12 @@ from bench.service.requests import RunRequest, again, expand
 from bench.service.toml_tables import NAME
 from bench.spec.common import RunSettings
 from bench.spec.errors import InputError
+from bench.spec.needs import EACH, in_words
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import Setting, as_json, as_text, declared
 from bench.spec.suite import on_server
 from dashboard import linked, widgets, words
-from dashboard.state import service
+from dashboard.state import may_change, service
 from storage import browsing, runs
 from storage.records import MAIN_BRANCH
 
@@ -79,6 +80,19 @@ def is_unchanged(settings: dict[str, Any]) -> bool:
         return False
 
 
+def placements() -> dict[str, tuple[str, dict[str, Any]]]:
+    """Each choice's label and needs. A worker's name has no colon."""
+    workers = service().workers()
+    found = {"": (f"As before: {in_words(start.needs)}" if start.needs else "Any", start.needs)}
+    found |= {"any:": ("Any", {})} if start.needs else {}
+    found |= {each.name: (each.name + " (away)" * bool(each.away_since), {"worker": each.name}) for each in workers}
+    if len(workers) > 1:
+        found |= {f"gpu:{gpu.name}": (f"Any {gpu.name}", {"gpu": gpu.name}) for each in workers for gpu in each.gpus}
+        found |= {f"tag:{tag}": (f"Any with the tag {tag}", {"tags": [tag]}) for each in workers for tag in each.tags}
+        found["each:"] = "Each kind of hardware", {"hardware": EACH}
+    return found
+
+
 def schedule(settings: dict[str, object]) -> None:
     st.subheader("To put it on a schedule", anchor=False)
     left, right = st.columns([1, 2], gap="large")
@@ -95,6 +109,7 @@ def schedule(settings: dict[str, object]) -> None:
             widgets.notice("wrong", "red", str(error))
             return
         table = {"suite": suite.name, "schedule": cron.line} | ({"settings": settings} if settings else {})
+        table |= {"needs": needs} if needs else {}
         st.code(tomli_w.dumps({"benchmarks": {name: table}}), language="toml")
         st.text(f"Add this to inferwatch.toml. {cron.in_words()}.")
 
@@ -120,7 +135,8 @@ with second:
     wheres |= {own: f"Server: {start.settings.get('server') or start.settings.get('url')}"} if own != "none" else {}
     server = linked.choice("Where the model runs", "server", wheres, default=own)
 with third:
-    worker = linked.choice("Worker", "worker", {"": "Any"} | {each.name: each.name for each in service().workers()})
+    choices = placements()
+    needs = choices[linked.choice("Worker", "worker", {key: label for key, (label, _) in choices.items()})][1]
 place: dict[str, Any] = (
     {} if server == "none" else {"url": start.settings["url"]} if server == own == "url" else {"server": server}
 )
@@ -148,10 +164,14 @@ try:
         require_declared(suite.settings, checked, (each.settings for each in config.benchmarks.values()))
 except InputError as error:
     blame(error)
-if st.button("Queue the run", type="primary") and not errors:
+if not may_change():
+    st.info("The viewers' token cannot start runs.")
+elif st.button("Queue the run", type="primary") and not errors:
     try:
         benchmark = start.benchmark if is_unchanged(checked) else None
-        request = RunRequest(suite.name, benchmark, changed, branch=start.branch, worker=worker or None)
+        request = RunRequest(
+            suite.name, benchmark, changed, branch=start.branch, worker=needs.get("worker"), needs=needs
+        )
         run_id = service().submit_once(request)
     except InputError as error:
         blame(error)

@@ -18,13 +18,18 @@ db = service().db
 def row(run: Run) -> tuple[str, ...]:
     flags = [markup.tag(run.status, markup.STATUS_COLOURS[run.status])]
     flags += [markup.tag("excluded")] * bool(run.exclusion) + [markup.tag("disturbed", "orange")] * run.disturbed
+    flags += [markup.tag(f"attempt {run.attempt}")] * (run.attempt > 1)
     labels = ", ".join(f"{name}: {value}" for name, value in run.labels.items())
     return (
         markup.over(
             markup.link(run.benchmark, "runs", run=run.run_id), " · ".join(filter(None, (words.setup(run), labels)))
         ),
         markup.over(markup.joined(flags, " "), (run.error or "")[:90]),
-        markup.over(widgets.when(run.queued_at), f"from {words.ORIGINS.get(run.trigger, run.trigger)}"),
+        markup.over(
+            widgets.when(run.queued_at),
+            f"from {words.ORIGINS.get(run.trigger, run.trigger)}"
+            + f" · on {run.worker}" * bool(run.worker and service().roster.is_fleet),
+        ),
         words.duration(run),
     )
 

@@ -1,9 +1,11 @@
 import streamlit as st
 
+import bench
 from bench.service.benchmarks import Benchmark
 from bench.service.requests import RunRequest
+from bench.spec.needs import in_words
 from dashboard import linked, markup, widgets, words
-from dashboard.state import service
+from dashboard.state import may_change, service
 from storage import alerts, browsing, runs, schedules
 from storage.records import now
 
@@ -21,15 +23,31 @@ def machines() -> None:
         doing = [
             markup.over(markup.link(run.benchmark, "runs", run=run.run_id), widgets.progress_words(run)) for run in own
         ]
-        rows.append((worker.name, "\n".join(worker.devices), markup.joined(doing, "<br>") or markup.quiet("Idle")))
-    widgets.plain_table(("Worker", "Devices", "Current run"), rows, even=True)
+        about = ["the service's machine"] * worker.is_local + [f"tag {tag}" for tag in worker.tags]
+        if worker.away_since:
+            state = markup.over(markup.tag("away", "orange"), f"since {widgets.when(worker.away_since)}")
+        elif worker.version != bench.__version__:
+            state = markup.over(markup.tag("takes no runs", "red"), f"Its Inferwatch is {worker.version}. Upgrade it.")
+        else:
+            state = markup.joined(doing, "<br>") or markup.quiet("Idle")
+        rows.append((markup.over(worker.name, " · ".join(about)), "\n".join(worker.devices), state))
+    if rows:
+        widgets.plain_table(("Worker", "Devices", "Current run"), rows, even=True)
+    else:
+        st.info("No worker has joined. `inferwatch credentials` on the service's machine says how one does.")
 
 
 def schedule(benchmark: Benchmark) -> None:
     name, cron = benchmark.name, benchmark.schedule if benchmark.name in scheduled else None
     about, upcoming, previous, actions = st.columns(WIDTHS, vertical_alignment="center")
     with about:
-        widgets.html(markup.over(name, f"{words.suite(benchmark.suite)} · {cron.in_words() if cron else 'when asked'}"))
+        widgets.html(
+            markup.over(
+                name,
+                f"{words.suite(benchmark.suite)} · {cron.in_words() if cron else 'when asked'}"
+                + f" · needs {in_words(benchmark.needs)}" * bool(benchmark.needs),
+            )
+        )
     with upcoming:
         if name in paused:
             widgets.html(markup.over(markup.tag("paused", "orange"), f"since {widgets.when(paused[name])}"))
@@ -45,7 +63,7 @@ def schedule(benchmark: Benchmark) -> None:
             widgets.html(markup.quiet("Has not run yet"))
     with actions, st.container(horizontal=True):
         widgets.start_button("Run now", RunRequest(benchmark=name), f"now/{name}", follow=False)
-        if cron:
+        if cron and may_change():
             st.button(
                 "Resume" if name in paused else "Pause",
                 f"pause/{name}",
@@ -67,7 +85,8 @@ if queued := [run for run in pending if run.status == "queued"]:
                     f"{place}. {run.benchmark}", f"Queued {widgets.ago(run.queued_at)} · {widgets.progress_words(run)}"
                 )
             )
-        button.button("Cancel", f"cancel/{run.run_id}", on_click=service().cancel, args=(run.run_id,))
+        if may_change():
+            button.button("Cancel", f"cancel/{run.run_id}", on_click=service().cancel, args=(run.run_id,))
     if queued[MAX_QUEUED:]:
         st.page_link("views/runs.py", label=f"{len(queued) - MAX_QUEUED} more", query_params={"status": "queued"})
 

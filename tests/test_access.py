@@ -1,0 +1,221 @@
+"""A service that asks for a token, and what remote callers can and cannot make a worker do."""
+
+import http.client
+import json
+import os
+import shutil
+import stat
+from contextlib import closing
+from types import SimpleNamespace
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from bench.cli import serve
+from bench.cli.main import build_parser
+from bench.service.api import ENDPOINTS
+from bench.service.home import Home
+from bench.service.requests import RunRequest, prepare
+from bench.service.tokens import load_tokens
+from bench.spec.errors import InputError
+from dashboard import state
+from tests import pages
+from tests.helpers import NO_CONFIG, configured, ended, inferwatch, serving, started, store_run
+from tests.test_api import UPGRADE
+
+CONFIG = """
+[benchmarks.sizes]
+suite = "stub"
+settings = { speed = 42 }
+matrix = { size = [1, 2] }
+"""
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    home = Home.open(tmp_path_factory.mktemp("access") / "home")
+    home.config.write_text(CONFIG)
+    with serving(home, "--require-token") as (_, url):
+        yield SimpleNamespace(home=home, url=url, **load_tokens(home))
+
+
+@pytest.fixture
+def send(served):
+    def send(method, path, token=None, body=None, **headers):
+        with closing(http.client.HTTPConnection(urlsplit(served.url).netloc, timeout=60)) as connection:
+            connection.request(method, path, body, headers | ({"Authorization": f"Bearer {token}"} if token else {}))
+            response = connection.getresponse()
+            response.text = response.read().decode() if response.status != 101 else ""
+            return response
+
+    return send
+
+
+@pytest.fixture
+def remote(served, home):
+    """A command on a machine that has nothing of the service's but a token."""
+
+    def remote(token, *arguments, **options):
+        variables = os.environ | {"INFERWATCH_TOKEN": token}
+        return inferwatch(home, "--service", served.url, *arguments, env=variables, **options)
+
+    return remote
+
+
+@pytest.mark.parametrize(("host", "is_required"), [("localhost", False), ("0.0.0.0", True), ("192.0.2.1", True)])
+def test_any_address_but_loopback_asks_for_a_token(home, monkeypatch, host, is_required):
+    monkeypatch.setattr(serve, "_choose_port", lambda *_: 0)  # nothing listens here
+    monkeypatch.setattr(serve, "log_to_terminal", lambda: None)
+    arguments, given = build_parser().parse_args(["serve", "--host", host, "--home", str(home.path)]), []
+    arguments.config, arguments.serve = None, lambda *all: given.append(all[-1])
+    serve.main(arguments)
+    assert given[0].are_required == is_required
+
+
+@pytest.mark.parametrize("token", [None, "a-guess"])
+def test_a_stranger_gets_nothing_but_the_health_and_the_form(send, token):
+    for each in ENDPOINTS:
+        assert send(each.method, f"/api{each.path.format(id='x')}", token).status == 401
+    for path in ("/metrics", "/", "/runs", "/_stcore/host-config", "/media/a.csv", "/api/health/../status"):
+        assert send("GET", path, token, **{"X-Inferwatch-Role": "owner"}).status == 401
+    assert send("GET", "/_stcore/stream", token, **UPGRADE).status == 403
+    assert json.loads(send("GET", "/api/health", token).text) == {"status": "ok"}
+
+
+def test_a_viewer_only_reads_and_an_operator_is_no_owner(send, served):
+    for each in ENDPOINTS:
+        path, forged = f"/api{each.path.format(id='x')}", {"X-Inferwatch-Role": "owner"}
+        assert (send(each.method, path, served.viewer, **forged).status == 403) == (each.role != "viewer")
+        assert (send(each.method, path, served.operator, **forged).status == 403) == (each.role == "owner")
+    reading = {(each.method, each.path) for each in ENDPOINTS if each.role == "viewer" and each.method != "GET"}
+    assert reading == {("POST", path) for path in ("/compare", "/report", "/sql")}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "given"), [("/runs?run=1", "/runs?run=1"), ("//site.example", "/"), ("/\\site", "/")]
+)
+def test_signing_in_opens_the_pages_and_their_socket(send, served, wanted, given):
+    assert "not one of" in send("POST", "/sign-in", body="token=%ff").text
+    proxied = {"Host": "bench.example", "Origin": "https://bench.example"}
+    signed = send("POST", "/sign-in", body=urlencode({"token": served.viewer, "next": wanted}), **proxied)
+    cookie = signed.getheader("Set-Cookie")
+    assert (signed.getheader("Location"), served.viewer in cookie) == (given, False)
+    assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(cookie.split("; "))
+    own = {"Cookie": cookie.partition(";")[0], **proxied}
+    assert send("GET", "/_stcore/stream", **UPGRADE, **own).status == 101
+    assert send("GET", "/_stcore/stream", **UPGRADE, **own | {"Origin": "https://site.example"}).status == 403
+    assert send("POST", "/api/runs", **own).status == 403
+
+
+def test_the_form_keeps_a_link_as_text(send):
+    assert "<b>" not in send("GET", '/runs?run="><b>').text
+
+
+def test_a_remote_command_runs_queries_and_reports(remote, served, send, tmp_path):
+    cells = json.loads(remote(served.operator, "run", "sizes", "--set", "latency=3", "--json").stdout)
+    assert [(cell["benchmark"], cell["results"][0]["value"]) for cell in cells] == [
+        ("sizes.size-1", 42),
+        ("sizes.size-2", 42),
+    ]
+    assert (
+        remote(served.viewer, "sql", "SELECT DISTINCT trigger FROM runs", "--format", "csv").stdout == "trigger\napi\n"
+    )
+    assert remote(served.viewer, "report", "-o", tmp_path / "week.html").returncode == 0
+    assert remote(served.viewer, "check", "--run", cells[0]["run_id"]).returncode == 3
+    assert remote(served.viewer, "doctor").stdout.startswith("ok")
+    families = text_string_to_metric_families(send("GET", "/metrics", served.viewer).text)
+    samples = [sample for family in families for sample in family.samples]
+    found = [
+        (s.labels["benchmark"], s.value) for s in samples if s.name == "inferwatch_result" and s.labels["unit"] == "ms"
+    ]
+    assert sorted(found) == [("sizes.size-1", 3), ("sizes.size-2", 3)]
+    assert {s.labels["status"]: s.value for s in samples if s.name == "inferwatch_runs"} == {"queued": 0, "running": 0}
+    written = b"".join(
+        path.read_bytes()
+        for path in served.home.path.parent.rglob("*")
+        if path.is_file() and path != served.home.tokens
+    )
+    assert served.operator.encode() not in written
+    assert stat.S_IMODE(served.home.tokens.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("role", "arguments", "message"),
+    [
+        ("", ["sql", "SELECT 1"], "needs a token. Set INFERWATCH_TOKEN"),
+        ("viewer", ["run", "stub"], "can only read"),
+        ("operator", ["run", "stub", "--set", "prompts=/etc/hostname"], "not what the config declares"),
+        ("operator", ["run", "throughput", "--set", "url=localhost:1"], "not what the config declares"),
+        ("operator", ["run", "stub", "--set", "revision=a/../../b"], "must be a branch"),
+        ("operator", ["run", "stub", "--set", "speed=1e12"], "at most 1,000,000,000"),
+        ("operator", ["run", "stubb"], "Did you mean"),
+        ("operator", ["compare", "stub", "--candidate", "speed=1"], "leave --service out"),
+    ],
+)
+def test_a_remote_command_is_refused_with_a_reason(remote, served, role, arguments, message):
+    done = remote(getattr(served, role, ""), *arguments)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_large_request_is_refused(send, served):
+    assert send("POST", "/api/runs", served.operator, b" " * ((1 << 20) + 1)).status == 413
+    assert send("PUT", "/_stcore/upload_file/a/b", served.operator, **{"Content-Length": str(1 << 21)}).status == 413
+
+
+def test_weak_or_equal_tokens_are_refused(home, monkeypatch):
+    first = load_tokens(home)
+    assert load_tokens(home) == first != load_tokens(home, renew=True)
+    for value, message in (("short", "at least 24"), (load_tokens(home)["viewer"], "different values")):
+        monkeypatch.setenv("INFERWATCH_TOKEN", value)
+        with pytest.raises(InputError, match=message):
+            load_tokens(home)
+
+
+def test_a_viewers_pages_have_no_control_that_changes_anything(home):
+    config = configured(home, '[benchmarks.a]\nsuite = "stub"\nschedule = "@yearly"')
+    with started(home, config) as service:
+        done = store_run(service.db, speed=1)  # whose check fails, and raises an alert
+        pending = [service.submit(RunRequest("stub", settings={"wait_for": "/never"}), "cli") for _ in range(2)]
+        views = [(name, {}) for name in pages.NAMES] + [("runs", {"run": each}) for each in (done.run_id, *pending)]
+
+        def buttons(has_login):  # these pages get no header, which under a login is the least role
+            state.bind(service, has_login=has_login)
+            return {button.label for name, query in views for button in pages.page(name, **query).button}
+
+        assert buttons(True) <= {"Run the query", "Make the report"}
+        assert {"Cancel", "Run now", "Pause", "Acknowledge", "Exclude", "Queue the run"} <= buttons(False)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "settings", "is_confined"),
+    [
+        ("api", {}, False),
+        ("api", {"model": "org/declared"}, False),
+        ("api", {"model": "org/declared", "revision": "refs/pr/1"}, True),
+        ("dashboard", {"tokenizer": "org/other"}, True),
+        ("confirmation", {"model": "org/other"}, True),
+        ("cli", {"model": "org/other"}, False),
+    ],
+)
+def test_which_runs_are_confined(home, trigger, settings, is_confined):
+    config = configured(home, '[benchmarks.a]\nsuite = "stub"\nsettings = { model = "org/declared" }')
+    assert prepare(RunRequest("stub", settings=settings), config, trigger)[1].confined == is_confined
+
+
+def test_a_hub_model_in_a_pickle_loads_for_the_owner_only(home, tiny, tmp_path, monkeypatch):
+    import safetensors.torch
+    import torch
+
+    repository, commit = tmp_path / "hub" / "models--org--pickled", "0" * 40
+    folder = shutil.copytree(tiny(), repository / "snapshots" / commit)
+    torch.save(safetensors.torch.load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    request = RunRequest("throughput", settings={"model": "org/pickled", "prompt_tokens": 4, "output_tokens": 2})
+    with started(home, NO_CONFIG) as service:
+        remote, own = (ended(service, service.submit(request, trigger)) for trigger in ("api", "cli"))
+        assert ("weights are a pickle" in remote.error, own.status) == (True, "succeeded")
