@@ -2,7 +2,6 @@
 FROM python:3.12-slim
 
 # git is for environments with a checkout, g++ for torch's compiler, and tini reaps the processes of killed runs.
-# hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install -y --no-install-recommends g++ git tini \
     && rm -rf /var/lib/apt/lists/* \

@@ -51,7 +51,10 @@ def serve(service: Service, host: str, port: int, keys: Keys) -> None:
     async def lifespan(_app: st.App) -> AsyncIterator[None]:
         service.url = url
         service.start()
-        service.home.announce(address(own), service.token)
+        try:
+            service.home.announce(address(own), service.token)
+        except OSError as error:  # the pages still work, and say what is wrong
+            print(f"Commands on this machine cannot find the service until it is restarted: {error}", flush=True)
         print(f"Inferwatch is at {url}\nData: {service.home.path}", flush=True)
         if keys.are_required:
             print("It asks for a token, which `inferwatch tokens` shows.", flush=True)

@@ -1,9 +1,16 @@
-"""Writes docs/reference.md from the suites' declarations. A test fails when that file is out of date."""
+"""Writes the docs' reference pages from the declarations in the code. A test fails when one is out of date."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from bench.service.api import ENDPOINTS
+from bench.service.executor import MAX_EVENT_BYTES
+from bench.service.guard import MAX_BODY_BYTES
+from bench.service.logs import MAX_LOG_BYTES
+from bench.service.metrics import GAUGES, MAX_SERIES, RECENT
+from bench.service.requests import MAX_LABEL, MAX_LABELS
+from bench.service.service import MAX_QUEUED
 from bench.spec.common import BaseSettings, ModelSettings, RunSettings
 from bench.spec.environments import EnvironmentKeys
 from bench.spec.needs import Needs
@@ -12,7 +19,7 @@ from bench.spec.servers import Declaration
 from bench.spec.settings import MAX_ITEMS, MAX_NUMBER, MAX_TEXT, Setting, as_text, declared
 from bench.spec.suite import Suite
 
-PATH = Path(__file__).resolve().parent.parent / "docs" / "reference.md"
+DOCS = Path(__file__).resolve().parent.parent / "docs"
 SUITES = ("throughput", "speculative", "lookahead", "retrieval", "numerics")
 
 INTRODUCTION = f"""\
@@ -21,6 +28,24 @@ INTRODUCTION = f"""\
 `scripts/write_reference.py` writes this page from the suites' declarations. [Suites](suites.md) gives the methods,
 and [Architecture](architecture.md#what-makes-a-series) the roles. Headline metrics are in bold. Unless a narrower
 limit is given, a number is at most {MAX_NUMBER:,}, a list has {MAX_ITEMS} values, and text {MAX_TEXT:,} characters.
+"""
+API = """\
+# The API
+
+`scripts/write_reference.py` writes this page. The API is JSON, on the dashboard's port. Where the service [asks for a
+token](operations.md#access), send it as below. An error is `{"error": TEXT}`, with status 400 for wrong input, 401 or 403
+for the token, 404, or 500 when nothing could be stored. `ID` is a run's or an alert's id, or a name.
+
+```sh
+curl -H "Authorization: Bearer $INFERWATCH_TOKEN" localhost:8501/api/runs \\
+    -d '{"suite": "numerics", "settings": {"dtype": "bfloat16"}, "needs": {"gpu": "H100"}}'
+```
+"""
+METRICS = f"""\
+## Metrics
+
+`GET /metrics` is for Prometheus, with the viewers' token as its `authorization`. The results are those of the last
+{RECENT.days} days, and at most {MAX_SERIES:,} series.
 """
 
 
@@ -62,9 +87,34 @@ def sections() -> Iterator[str]:
     yield from ("## An environment's declaration\n", settings_table(declared(EnvironmentKeys).values()))
 
 
-def text() -> str:
-    return "\n".join(sections())
+def api() -> Iterator[str]:
+    yield API
+    rows = (
+        (f"`{each.method} /api{each.path.format(id='ID')}`", each.role, " ".join(str(each.handler.__doc__).split()))
+        for each in ENDPOINTS
+    )
+    yield table(
+        ("Route", "Token", "Does"), [("`GET /api/health`", "none", "Gives its `status`, with 200 or 503."), *rows]
+    )
+    limits = {
+        "A request's body": f"{MAX_BODY_BYTES >> 20} MB (413)",
+        "Queued runs; schedules may add one for each benchmark": f"{MAX_QUEUED:,} (429)",
+        "A run's labels": f"{MAX_LABELS}, of {MAX_LABEL} characters each",
+        "A run's log": f"{MAX_LOG_BYTES >> 20} MB, after which it is cut",
+        "A run's records": f"{MAX_EVENT_BYTES >> 30} GB",
+        "Settings": "[Each has its own](reference.md)",
+    }
+    yield from ("## Limits\n", table(("Of", "At most"), limits.items()), METRICS)
+    yield table(
+        ("Gauge", "Labels", "Meaning"),
+        ((f"`inferwatch_{name}`", ", ".join(labels), help) for name, (help, labels) in GAUGES.items()),
+    )
+
+
+def pages() -> dict[Path, str]:
+    return {DOCS / "reference.md": "\n".join(sections()), DOCS / "api.md": "\n".join(api())}
 
 
 if __name__ == "__main__":
-    PATH.write_text(text())
+    for path, text in pages().items():
+        path.write_text(text)

@@ -42,7 +42,7 @@ def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, 
     """Those of each workload's last undisturbed point on main, newest first."""
     query = f"""
         SELECT series_id, benchmark, suite, model, hardware, metric, unit, params, value, ci_low, ci_high,
-               epoch(started_at) AS seconds
+               epoch(started_at) AS timestamp_seconds
         FROM results WHERE isfinite(value) AND run_id IN (
             SELECT arg_max(run_id, started_at) FROM store.runs
             WHERE {IS_POINT} AND NOT disturbed AND branch = ? AND started_at >= ? GROUP BY workload_id

@@ -150,4 +150,5 @@ def test_a_setting_added_later_keeps_the_series_at_its_neutral_value():
 
 
 def test_the_reference_page_is_up_to_date():
-    assert write_reference.PATH.read_text() == write_reference.text(), "run scripts/write_reference.py"
+    for path, text in write_reference.pages().items():
+        assert path.read_text() == text, "run scripts/write_reference.py"

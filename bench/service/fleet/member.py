@@ -7,7 +7,6 @@ import logging
 import secrets
 import shutil
 import signal
-import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -158,8 +157,11 @@ def _explain(error: BaseException) -> str:
         chain.append(cause)
     if isinstance(error, RunError):
         return str(error)
-    if any(isinstance(link, ssl.SSLError) or "SSL" in str(link) or "TLS" in str(link) for link in chain):
+    told = " ".join(map(str, chain))
+    if "CERTIFICATE" in told or "ALERT" in told:
         return "what answers there does not go with these credentials. Make new ones with `inferwatch credentials`"
+    if "WRONG_VERSION_NUMBER" in told:
+        return "what answers there speaks no TLS. The address must have the workers' port, and not the dashboard's"
     if isinstance(error, TimeoutError):
         return "the service does not answer"
     if isinstance(error, OSError):
