@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import streamlit as st
 
 from bench.service import explaining
-from bench.service.alerting import FINAL
 from bench.service.requests import RunRequest, again
 from bench.service.triage import MAX_NOTE
 from bench.spec.errors import InputError
@@ -16,7 +15,7 @@ from dashboard.state import may_change, service
 from dashboard.suite_views.numerics import pinned_answers
 from dashboard.suite_views.shown import Shown
 from storage import history, runs
-from storage.records import OPEN, Alert, Run
+from storage.records import FINAL, OPEN, Alert, Run
 
 MAX_LINES = 4
 MAX_CAUSES = 3  # in a line
@@ -79,6 +78,8 @@ def card(group: Sequence[Alert]) -> None:
 
 
 def _repeat(alert: Alert, run: Run | None) -> RunRequest | None:
+    if run and run.trigger == "import":
+        return None
     if run:
         return again(runs.last_of_workload(service().db, str(run.workload_id)) or run)
     return RunRequest(benchmark=alert.benchmark) if alert.benchmark in service().config.benchmarks else None

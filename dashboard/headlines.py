@@ -32,9 +32,8 @@ def headline_series(
     """
     by_workload = {str(run.workload_id): run for run in latest}
     chosen: dict[str, list[Series]] = {workload: [] for workload in by_workload}
-    names = {
-        name for run in {(r.suite, r.settings.get("engine")): r for r in latest}.values() for name in _headlines(run)
-    }
+    kinds = {(r.suite, r.settings.get("engine"), *r.units): r for r in latest}.values()
+    names = {name for run in kinds for name in _headlines(run)}
 
     def rank(series: Series) -> tuple[bool, bool]:
         return series.series_id in alerted, series.params.get("method") not in _ASIDES
@@ -45,10 +44,10 @@ def headline_series(
     for workload, by_metric in sweeps.items():
         run = by_workload[workload]
         for name in sorted(by_metric, key=lambda name: not find_metric(run, name).judge):
-            kinds = {
+            is_headline = {
                 keys: find_metric(run, name, keys).headline for keys in {tuple(each.params) for each in by_metric[name]}
             }
-            if sweep := [each for each in by_metric[name] if kinds[tuple(each.params)]]:
+            if sweep := [each for each in by_metric[name] if is_headline[tuple(each.params)]]:
                 best = max(reversed(sweep), key=rank)
                 varying = {k: v for k, v in best.params.items() if whole or any(e.params.get(k) != v for e in sweep)}
                 chosen[workload].append(replace(best, params=varying))
@@ -56,6 +55,8 @@ def headline_series(
 
 
 def _headlines(run: Run) -> list[str]:
+    if run.trigger == "import":
+        return [name for name in run.units if find_metric(run, name).headline]
     try:
         return [metric.name for metric in load_suite(run.suite, run.settings).metrics if metric.headline]
     except InputError:  # it is no longer installed

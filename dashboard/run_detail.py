@@ -28,7 +28,7 @@ def show_run(run: Run) -> None:
         f"from {words.ORIGINS.get(run.trigger, run.trigger)}",
     ]
     origin += [f"on {run.worker}" * bool(run.worker), f"needs {in_words(run.needs)}" * bool(run.needs)]
-    origin += [f"attempt {run.attempt}" * (run.attempt > 1), f"run {run.run_id}"]
+    origin += [f"attempt {run.attempt}" * (run.attempt > 1), run.source or "", f"run {run.run_id}"]
     heading = markup.joined([markup.tag(run.status, markup.STATUS_COLOURS[run.status]), words.setup(run)], " &nbsp;")
     widgets.html(markup.over(heading, words.capital(" · ".join(filter(None, origin)))))
     _actions(run)
@@ -62,7 +62,8 @@ def _actions(run: Run) -> None:
             return
         if run.retried_as:
             widgets.run_link(run.retried_as, "Open the next attempt")
-        widgets.start_button("Run again", again(run), "again")
+        if run.trigger != "import":
+            widgets.start_button("Run again", again(run), "again")
         if run.exclusion and may_change():
             st.button("Put back on the trends", on_click=service().exclude, args=(run.run_id, None))
         elif run.workload_id and may_change():
@@ -75,12 +76,9 @@ def _actions(run: Run) -> None:
                         widgets.notice("not excluded", "red", words.capital(str(error)))
                     else:
                         st.rerun()
-        st.page_link(
-            "views/new_run.py",
-            label="Change and run",
-            query_params={"target": f"run:{run.run_id}"},
-            icon=":material/tune:",
-        )
+        if run.trigger != "import":
+            target = {"target": f"run:{run.run_id}"}
+            st.page_link("views/new_run.py", label="Change and run", query_params=target, icon=":material/tune:")
         if run.workload_id:
             st.page_link(
                 "views/compare.py",
@@ -159,8 +157,9 @@ def _cut(count: int) -> str:
 
 
 def _settings(run: Run) -> None:
-    st.caption("To repeat it:")
-    st.code(words.command(run), language="bash", wrap_lines=True)
+    if run.trigger != "import":
+        st.caption("To repeat it:")
+        st.code(words.command(run), language="bash", wrap_lines=True)
     labels = {f"label {name}": value for name, value in run.labels.items()}
     facts = {name: value for name, value in run.facts.items() if name != "packages"}
     for column, (title, values) in zip(

@@ -126,5 +126,7 @@ def exclusion(run: Run, role: str = "") -> None:
 
 
 def nothing_yet(what: str) -> None:
-    st.info(f"No {what} yet. Start a run here, or add a benchmark with a schedule to inferwatch.toml.")
+    st.info(
+        f"No {what} yet. Start a run here, schedule one in inferwatch.toml, or bring some with `inferwatch import`."
+    )
     st.page_link("views/new_run.py", label="New run", icon=":material/play_arrow:")

@@ -29,6 +29,7 @@ ORIGINS: dict[Trigger, str] = {
     "repeat": "a disturbed run",
     "confirmation": "a suspected change",
     "comparison": "a comparison",
+    "import": "an import",
 }
 _NAMES = {
     "n_draft": "draft length",

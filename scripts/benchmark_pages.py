@@ -83,7 +83,7 @@ def fill(home: Home) -> None:
                 )
                 rows.append(as_row(run, **common, started_at=moment, finished_at=moment, facts=facts))
             db.insert("runs", rows)
-            db.insert("series", [as_row(each) for each in series])
+            db.insert("series", [as_row(each, position=place) for place, each in enumerate(series)])
             results = [
                 {"run_id": row["run_id"], "position": position, "series_id": each.series_id, "n": 8}
                 | {"value": value, "ci_low": 0.97 * value, "ci_high": 1.03 * value}

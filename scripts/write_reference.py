@@ -33,8 +33,8 @@ API = """\
 # The API
 
 `scripts/write_reference.py` writes this page. The API is JSON, on the dashboard's port. Where the service [asks for a
-token](operations.md#access), send it as below. An error is `{"error": TEXT}`, with status 400 for wrong input, 401 or 403
-for the token, 404, or 500 when nothing could be stored. `ID` is a run's or an alert's id, or a name.
+token](operations.md#access), send it as below. An error is `{"error": TEXT}`, with status 400 for wrong input, 401 or
+403 for the token, 404, or 500 when nothing could be stored. `ID` is a run's or an alert's id, or a name.
 
 ```sh
 curl -H "Authorization: Bearer $INFERWATCH_TOKEN" localhost:8501/api/runs \\

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from storage.database import Database
+from storage.database import AMONG, Database
 from storage.records import MAIN_BRANCH, NO_POINTS, SCHEDULED, Run, Series
 from storage.runs import IS_POINT
 
 _LIGHT = "SELECT * EXCLUDE (facts) FROM store.runs"
-_AMONG = """IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,13 @@ class Span:
     hardware: str | None
     first: datetime
     last: datetime
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    comment: str
+    columns: list[tuple[str, str, str]]  # each one's name, type and comment
 
 
 def latest(db: Database, since: datetime | None = None, until: datetime | None = None) -> list[Run]:
@@ -48,7 +54,7 @@ def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, 
             WHERE {IS_POINT} AND NOT disturbed AND branch = ? AND started_at >= ? GROUP BY workload_id
         ) ORDER BY started_at DESC, series_id LIMIT ?
     """
-    return db.select(dict, query, MAIN_BRANCH, since, limit)
+    return db.rows(query, MAIN_BRANCH, since, limit)
 
 
 def last_ended(db: Database) -> list[Run]:
@@ -56,7 +62,7 @@ def last_ended(db: Database) -> list[Run]:
     query = f"""
         {_LIGHT} WHERE run_id IN (
             SELECT arg_max(run_id, queued_at) FROM store.runs
-            WHERE status IN ('succeeded', 'failed', 'lost') AND trigger NOT IN {NO_POINTS} AND branch = ?
+            WHERE status IN ('succeeded', 'failed', 'lost') AND trigger NOT IN {(*NO_POINTS, "import")} AND branch = ?
             GROUP BY benchmark
         ) ORDER BY benchmark
     """
@@ -92,8 +98,8 @@ def statuses(db: Database, since: datetime, until: datetime) -> dict[str, int]:
 def series_of_runs(db: Database, run_ids: Collection[str], metrics: Collection[str]) -> list[Series]:
     """Those in which the runs have a value, in the order that their suites gave them."""
     query = f"""
-        SELECT series.* FROM store.results JOIN store.series AS series USING (series_id)
-        WHERE run_id {_AMONG} AND metric {_AMONG} AND isfinite(value) ORDER BY run_id, position
+        SELECT series.* EXCLUDE (position) FROM store.results JOIN store.series AS series USING (series_id)
+        WHERE run_id {AMONG} AND metric {AMONG} AND isfinite(value) ORDER BY run_id, results.position
     """
     return db.select(Series, query, list(run_ids), list(metrics))
 
@@ -103,7 +109,7 @@ def last_values(db: Database, series_ids: Collection[str], count: int) -> dict[s
     query = f"""
         SELECT series_id, list_reverse(arg_max((value, disturbed), started_at, {int(count)})) AS points
         FROM store.results JOIN store.runs USING (run_id)
-        WHERE series_id {_AMONG} AND isfinite(value) AND {IS_POINT} GROUP BY series_id
+        WHERE series_id {AMONG} AND isfinite(value) AND {IS_POINT} GROUP BY series_id
     """
     return dict(db.select(lambda series_id, points: (series_id, points), query, list(series_ids)))
 
@@ -140,11 +146,13 @@ def facts_over_time(db: Database, workload_id: str, names: Sequence[str]) -> lis
     return db.select(lambda started_at, found: (started_at, dict(zip(names, found, strict=True))), query, workload_id)
 
 
-def columns(db: Database) -> dict[str, list[tuple[str, str]]]:
-    """Each view's columns, with their types."""
+def views(db: Database) -> list[View]:
+    """Results first, since that is where most queries start."""
     query = """
-        SELECT table_name, list((column_name, data_type) ORDER BY column_index) AS found FROM duckdb_columns()
-        WHERE schema_name = 'main' AND database_name = current_database() AND NOT internal
-        GROUP BY table_name ORDER BY table_name
+        SELECT view_name AS name, any_value(views.comment) AS comment,
+               list((column_name, data_type, columns.comment) ORDER BY column_index) AS columns
+        FROM duckdb_views() AS views JOIN duckdb_columns() AS columns ON table_oid = view_oid
+        WHERE views.schema_name = 'main' AND views.database_name = current_database() AND NOT views.internal
+        GROUP BY name ORDER BY name <> 'results', name <> 'runs', name
     """
-    return dict(db.select(lambda table_name, found: (table_name, found), query))
+    return db.select(View, query)

@@ -15,12 +15,18 @@ class WriteError(StorageError):
     """The disk did not take a write, which was undone. It may work later."""
 
 
+def quoted(text: str) -> str:
+    """As an SQL literal, for statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection:
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "storage_compatibility_version": "v1.4.0",  # so that the DuckDB in a user's notebook can open it
         "threads": 2,  # the machine is also being benchmarked
+        "memory_limit": "400MB",  # beyond it, work goes through a temporary folder beside the file
     }
     connection = duckdb.connect(path, read_only=read_only, config=config)
     connection.execute("SET GLOBAL TimeZone = 'UTC'")

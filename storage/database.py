@@ -18,6 +18,9 @@ from storage.records import now
 
 T = TypeVar("T")
 
+AMONG = """IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""  # takes a list of texts
+_READERS: dict[str, Callable[[Any], Any]] = {"JSON": json.loads, "TIMESTAMP": lambda at: at.replace(tzinfo=UTC)}
+
 
 class Database:
     """The caller makes sure that no other process of ours has the folder's database open."""
@@ -26,7 +29,7 @@ class Database:
         self.path = folder / FILE_NAME
         self._lock = threading.RLock()
         self._in_transaction = False
-        self._snapshot_is_current = False
+        self._copying, self._copied = threading.Lock(), -1  # the writes that the snapshot has
         self.writes = 0  # transactions so far: while this stands still, every query has the same answer
         self.failure: tuple[datetime, str] | None = None  # the last write that failed: when, and why
         self._open: duckdb.DuckDBPyConnection | None = open_database(self.path)
@@ -45,7 +48,7 @@ class Database:
                 return
             with self._writing():
                 self._connection.begin()
-                self._in_transaction, self._snapshot_is_current = True, False
+                self._in_transaction = True
                 try:
                     yield
                 except BaseException:
@@ -61,12 +64,19 @@ class Database:
         """One record for each row, with the columns as keyword arguments."""
         with self._lock:
             cursor = self._connection.execute(query, [_to_cell(argument) for argument in arguments])
-            columns = [(name, str(kind)) for name, kind, *_ in cursor.description]
+            names, kinds = zip(*((name, str(kind)) for name, kind, *_ in cursor.description), strict=True)
             rows = cursor.fetchall()
-        return [
-            record(**{name: _from_cell(cell, kind) for (name, kind), cell in zip(columns, row, strict=True)})
-            for row in rows
-        ]
+        readers = [(name, _READERS[kind]) for name, kind in zip(names, kinds, strict=True) if kind in _READERS]
+        found = []
+        for row in rows:
+            cells = dict(zip(names, row, strict=True))
+            for name, read in readers:
+                cells[name] = None if cells[name] is None else read(cells[name])
+            found.append(record(**cells))
+        return found
+
+    def rows(self, query: str, *arguments: object) -> list[dict[str, Any]]:
+        return self.select(dict, query, *arguments)
 
     def execute(self, statement: str, *arguments: object) -> None:
         with self.transaction():
@@ -85,12 +95,23 @@ class Database:
     def snapshot(self) -> Path:
         """A copy that other processes may open, with everything committed so far."""
         target = self.path.parent / "snapshot" / FILE_NAME
-        with self._lock:
-            if not (self._snapshot_is_current and target.exists()):
+        with self._copying:
+            with self._lock:
+                if self._copied == self.writes and target.exists():
+                    return target
+                # Until the next checkpoint, writes go to the log, and leave what we copy as it is.
                 with self._writing():
-                    self._connection.execute("CHECKPOINT")
+                    self._connection.execute("CHECKPOINT; SET checkpoint_threshold = '1TB'")
+                connection, writes = self._connection, self.writes
+            try:
                 copy_file(self.path, target)
-                self._snapshot_is_current = True
+            finally:
+                with self._lock:
+                    if is_whole := self._open is connection:  # opening it again, after a failed write, checkpoints
+                        connection.execute("RESET checkpoint_threshold")
+            if not is_whole:
+                raise WriteError(self.failure and self.failure[1])
+            self._copied = writes
         return target
 
     @property
@@ -123,9 +144,3 @@ def _to_cell(value: object) -> object:
         # As typed, so that LIKE finds it; but a lone surrogate, which UTF-8 cannot hold, becomes "?".
         value = json.dumps(value, ensure_ascii=False)
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-
-def _from_cell(value: Any, kind: str) -> Any:
-    if isinstance(value, datetime):
-        return value.replace(tzinfo=UTC)
-    return json.loads(value) if kind == "JSON" and value is not None else value

@@ -1,12 +1,18 @@
 """Series and their points."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
-from storage.database import Database, as_row
-from storage.records import NO_POINTS, Check, Point, Result, Series
+from storage.database import AMONG, Database, as_row
+from storage.records import Check, Point, Result, Series
 from storage.runs import IS_POINT
+
+_SERIES = "SELECT * EXCLUDE (position) FROM store.series"
+_POINT = "run_id, started_at, value, ci_low, ci_high, n, disturbed, trigger = 'confirmation' AS is_confirmation"
+_POINTS = """
+    store.results JOIN store.runs USING (run_id) WHERE isfinite(value) AND exclusion IS NULL AND trigger <> 'comparison'
+"""
 
 
 def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Result]]) -> None:
@@ -17,7 +23,7 @@ def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Resul
         for position, (series, result) in enumerate(results)
     ]
     with db.transaction():
-        db.insert("series", [as_row(series) for series, _ in results], replace=True)
+        db.insert("series", [as_row(series, position=place) for place, (series, _) in enumerate(results)], replace=True)
         db.insert("results", rows)
 
 
@@ -29,35 +35,51 @@ def results(db: Database, run_id: str) -> list[tuple[Series, Result]]:
         return series, Result(series.metric, value, ci_low, ci_high, n, series.params, cases or {})
 
     query = """
-        SELECT series.*, value, ci_low, ci_high, n, cases
+        SELECT series.* EXCLUDE (position), value, ci_low, ci_high, n, cases
         FROM store.results JOIN store.series AS series USING (series_id)
-        WHERE run_id = ? ORDER BY position
+        WHERE run_id = ? ORDER BY results.position
     """
     return db.select(split, query, run_id)
 
 
 def find_series(db: Database, series_id: str) -> Series | None:
-    return next(iter(db.select(Series, "FROM store.series WHERE series_id = ?", series_id)), None)
+    return next(iter(db.select(Series, f"{_SERIES} WHERE series_id = ?", series_id)), None)
 
 
 def series_of_workload(db: Database, workload_id: str) -> list[Series]:
-    query = """
-        SELECT series.* FROM store.series AS series JOIN store.results USING (series_id)
-        WHERE workload_id = ? GROUP BY ALL ORDER BY min(position), series_id
-    """
-    return db.select(Series, query, workload_id)
+    return db.select(Series, f"{_SERIES} WHERE workload_id = ? ORDER BY position, series_id", workload_id)
 
 
 def points(db: Database, series_id: str, *, confirmations: bool = False) -> list[Point]:
     """Oldest first. A result that is unknown is no point, and neither is one of an excluded run."""
-    query = f"""
-        SELECT run_id, started_at, value, ci_low, ci_high, n, disturbed, trigger = 'confirmation' AS is_confirmation
-        FROM store.results JOIN store.runs USING (run_id)
-        WHERE series_id = ? AND isfinite(value) AND exclusion IS NULL
-          AND (trigger NOT IN {NO_POINTS} OR is_confirmation AND ?)
-        ORDER BY started_at, run_id
-    """
+    query = (
+        f"SELECT {_POINT} FROM {_POINTS} AND series_id = ? AND (? OR NOT is_confirmation) ORDER BY started_at, run_id"
+    )
     return db.select(Point, query, series_id, confirmations)
+
+
+def last_points(
+    db: Database,
+    workload_id: str,
+    series_ids: Collection[str],
+    count: int,
+    since: datetime | None = None,
+    most: int = 0,
+) -> dict[str, tuple[int, list[Point]]]:
+    """How many each series has, and its last `count`, with confirmations. Up to `most`, also all since that time."""
+    query = f"""
+        SELECT series_id, count(*) OVER own AS total, {_POINT} FROM {_POINTS} AND workload_id = ? AND series_id {AMONG}
+        WINDOW own AS (PARTITION BY series_id), back AS (PARTITION BY series_id ORDER BY started_at DESC, run_id DESC)
+        QUALIFY row_number() OVER back <= CASE WHEN started_at >= ? THEN ? ELSE ? END ORDER BY started_at, run_id
+    """
+    found: dict[str, tuple[int, list[Point]]] = {}
+
+    def add(series_id: str, total: int, **point: Any) -> None:
+        found.setdefault(series_id, (total, []))[1].append(Point(**point))
+
+    if series_ids:
+        db.select(add, query, workload_id, list(series_ids), since, max(most, count), count)
+    return found
 
 
 def cases(db: Database, series_id: str) -> list[tuple[dict[str, float], list[str]]]:

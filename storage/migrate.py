@@ -9,8 +9,12 @@ from storage.connection import StorageError
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
+def newest_format(folder: Path = MIGRATIONS) -> int:
+    return max(_scripts(folder))
+
+
 def needs_migrating(version: int, folder: Path = MIGRATIONS) -> bool:
-    if version > (newest := max(_scripts(folder))):
+    if version > (newest := newest_format(folder)):
         raise StorageError(
             f"The database has format {version}, from a newer Inferwatch; this one knows up to {newest}. It was left "
             "as it is. Upgrade Inferwatch, or restore the copy in backups/ that was made before the upgrade."

@@ -7,7 +7,7 @@ from typing import Any, Literal
 Params = dict[str, str | int | float]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled", "lost"]
 # repeat: in place of a disturbed run. confirmation: checks a doubtful one. comparison: an arm of one.
-Trigger = Literal["schedule", "starter", "cli", "dashboard", "api", "repeat", "confirmation", "comparison"]
+Trigger = Literal["schedule", "starter", "cli", "dashboard", "api", "repeat", "confirmation", "comparison", "import"]
 Better = Literal["higher", "lower"]
 AlertKind = Literal["regression", "drift", "check", "stale", "improvement"]
 AlertState = Literal["suspected", "confirmed", "acknowledged", "accepted", "noise", "dismissed", "recovered"]
@@ -17,6 +17,7 @@ SCHEDULED: tuple[Trigger, ...] = ("schedule", "starter")
 RERUNS: tuple[Trigger, ...] = ("repeat", "confirmation")
 NO_POINTS: tuple[Trigger, ...] = ("confirmation", "comparison")
 OPEN: tuple[AlertState, ...] = ("suspected", "confirmed", "acknowledged")
+FINAL: tuple[AlertState, ...] = ("accepted", "noise")  # a person's word stands, whatever comes later
 MAIN_BRANCH = "main"
 CONCLUSION = "conclusion"  # a kind of detail
 
@@ -55,7 +56,7 @@ class Result:
     value: float | None
     ci_low: float | None = None
     ci_high: float | None = None
-    n: int = 0
+    n: int | None = 0
     params: Params = field(default_factory=dict)
     cases: dict[str, float] = field(default_factory=dict)  # of a rate: each case's own value, for paired tests
 
@@ -109,6 +110,10 @@ class Run:
     hardware_kind: str | None = None  # what it was given: a GPU model, or a CPU
     attempt: int = 1
     retried_as: str | None = None  # the run that took its place when it was lost
+    source: str | None = None  # the name of the other tool's file
+    units: dict[str, list[Any]] = field(default_factory=dict)  # in that file: each metric's unit, and what is better
+    pruned: bool = False
+    import_id: str | None = None  # also of a run of Inferwatch's own that came in an export
 
     @property
     def line(self) -> tuple[str, str]:
@@ -125,7 +130,7 @@ class Point:
     value: float
     ci_low: float | None
     ci_high: float | None
-    n: int
+    n: int | None
     disturbed: bool
     is_confirmation: bool = False  # then it is evidence about a point, and not one itself
 

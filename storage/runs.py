@@ -68,8 +68,9 @@ def recent(db: Database, limit: int) -> list[Run]:
 
 
 def first_of_workload(db: Database, workload_id: str, since: datetime | None = None) -> Run | None:
+    """Of those that still have their details."""
     query = f"""
-        FROM store.runs WHERE workload_id = ? AND {IS_POINT} AND coalesce(started_at >= ?, true)
+        FROM store.runs WHERE workload_id = ? AND {IS_POINT} AND NOT pruned AND coalesce(started_at >= ?, true)
         ORDER BY started_at LIMIT 1
     """
     return _first(db.select(Run, query, workload_id, since))
@@ -84,8 +85,11 @@ def last_of_workload(db: Database, workload_id: str, before: datetime | None = N
 
 
 def active_since(db: Database, moment: datetime) -> list[Run]:
-    """Those queued or finished since then. Oldest first, and without their facts, which are most of their size."""
-    query = "SELECT * EXCLUDE (facts) FROM store.runs WHERE greatest(queued_at, finished_at) >= ? ORDER BY queued_at"
+    """Those queued or finished here since then. Oldest first, and without their facts, which are most of their size."""
+    query = """
+        SELECT * EXCLUDE (facts) FROM store.runs WHERE greatest(queued_at, finished_at) >= ? AND import_id IS NULL
+        ORDER BY queued_at
+    """
     return db.select(Run, query, moment)
 
 

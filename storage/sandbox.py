@@ -6,12 +6,16 @@ Guards inside the owner would not do: a SELECT can hide a DELETE, and a query ca
 import json
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 MAX_ROWS = 100_000
 MAX_SECONDS = 30.0
+MAX_AT_ONCE = 2
+WAIT_SECONDS = 10.0
+_TURNS = threading.BoundedSemaphore(MAX_AT_ONCE)
 
 
 class QueryError(Exception):
@@ -29,10 +33,14 @@ class Answer:
 def run_query(snapshot: Path, query: str, max_rows: int = MAX_ROWS, seconds: float = MAX_SECONDS) -> Answer:
     request = json.dumps({"snapshot": str(snapshot), "query": query, "max_rows": max_rows, "seconds": seconds})
     command = [sys.executable, "-P", "-m", "storage.sandbox_child"]
+    if not _TURNS.acquire(timeout=WAIT_SECONDS):  # together they could take all of the memory
+        raise QueryError(f"{MAX_AT_ONCE} other queries are running, and no more may. Try again in a moment.")
     try:
         child = subprocess.run(command, input=request, capture_output=True, text=True, timeout=seconds, check=False)
     except subprocess.TimeoutExpired:
         raise QueryError(f"The query was stopped after {seconds:g} s. Filter or aggregate more.") from None
+    finally:
+        _TURNS.release()
     if child.returncode:
         raise QueryError("The query crashed, most likely for want of memory. Filter or aggregate more.")
     reply = json.loads(child.stdout)

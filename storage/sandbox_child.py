@@ -69,12 +69,15 @@ def main() -> None:
     request = json.load(sys.stdin)
     signal.alarm(math.ceil(request.pop("seconds")) + 5)  # ends us even if the parent was killed meanwhile
     os.nice(10)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # DuckDB exempts the files beside the snapshot from its ban
     if sys.platform == "linux":  # macOS does not enforce it
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     try:
         reply = json.dumps(answer(**request))
     except (duckdb.Error, ValueError, OverflowError) as error:
         reply = json.dumps({"error": str(error)})
+    except MemoryError:
+        reply = json.dumps({"error": "The result does not fit in memory. Select fewer rows or columns."})
     if len(reply) > MAX_REPLY_BYTES:
         reply = json.dumps({"error": f"The result is over {MAX_REPLY_BYTES >> 20} MB. Select fewer rows or columns."})
     sys.stdout.write(reply)

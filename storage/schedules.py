@@ -54,6 +54,7 @@ def last_results(db: Database) -> dict[str, tuple[datetime, datetime | None]]:
         SELECT schedule.benchmark, coalesce(since, last_slot) AS since, max(finished_at) AS last
         FROM store.schedules AS schedule LEFT JOIN (
             FROM store.runs WHERE status = 'succeeded' AND NOT disturbed AND branch = ? AND trigger NOT IN {NO_POINTS}
+              AND trigger <> 'import'
         ) USING (benchmark)
         GROUP BY ALL
     """

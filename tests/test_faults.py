@@ -128,3 +128,24 @@ def test_the_queue_has_a_limit_that_schedules_are_free_of(home, monkeypatch):
             service.submit(RunRequest("stub"), "api")
         service.submit(RunRequest(benchmark="often"), "schedule")
         assert len(runs.pending(service.db)) == 3
+
+
+def test_a_waiting_run_gives_way_when_its_benchmark_is_corrected_or_removed(home):
+    with closing(Service(home, configured(home, OFTEN + 'needs = { gpu = "H1000" }'))) as service:
+        service.submit(RunRequest(benchmark="often"), "schedule")
+        for text, expected in ((OFTEN + 'needs = { gpu = "H100" }', [{"gpu": "H100"}]), ("", [])):
+            home.config.write_text(text)
+            service.submit(RunRequest("stub"), "cli")  # which reloads the config
+            for years in (0, 4):
+                service.scheduler.queue_due(now() + timedelta(days=365 * years))
+            assert [run.needs for run in runs.pending(service.db) if run.trigger == "schedule"] == expected
+
+
+@on_linux
+def test_a_run_can_be_cancelled_while_the_disk_is_full(home):
+    with serving(home) as (process, _):
+        run, pids = start_waiting(client := find_service(home), "/never")
+        with full_disk(process.pid):
+            client.call("POST", f"{run}/cancel")
+            eventually(lambda: not any(map(is_alive, pids)))
+        eventually(lambda: client.call("GET", run)["status"] == "cancelled")

@@ -147,6 +147,14 @@ def test_both_sides_give_up_a_connection_that_has_gone_silent(fleet, tmp_path):
     assert fleet.ended(lost["retried_as"])["status"] == "succeeded"
 
 
+def test_a_fault_in_the_worker_itself_loses_the_run_at_once(fleet):
+    (folder := fleet.folder / "plain" / "home" / "workers" / "plain").rename(aside := folder.with_name("aside"))
+    try:
+        assert "plain failed or was cut off" in fleet.ended(fleet.submit({"worker": "plain"}))["error"]
+    finally:
+        aside.rename(folder)
+
+
 @pytest.mark.parametrize("stopped", ["plain", "service"])
 def test_a_stop_for_an_upgrade_puts_the_run_back_and_costs_no_attempt(fleet, tmp_path, stopped):
     run_id, pids = waiting(fleet, {"worker": "plain"}, wait_for=str(tmp_path / "go"))
@@ -172,7 +180,7 @@ def test_nothing_listens_beyond_loopback_and_a_stranger_gets_no_answer(fleet):
     assert [inferwatch(Home(fleet.folder / name / "home"), "health").stdout for name in ("service", "big")] == [
         "ok\n"
     ] * 2
-    assert not [path for path in fleet.folder.glob("*.log") if "Traceback" in path.read_text()]
+    assert "Traceback" not in fleet.output("service") + fleet.output("big")
 
 
 def test_credentials_are_made_while_the_service_runs_and_renewing_them_locks_a_worker_out(home, tmp_path):

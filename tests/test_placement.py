@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bench.service.gpus import Gpu
-from bench.service.placement import kinds_for, place
+from bench.service.placement import asks_the_same, kinds_for, place
 from bench.service.requests import RunRequest, prepare
 from bench.service.workers import Worker, method_of
 from bench.spec.errors import InputError
@@ -60,8 +60,11 @@ def test_a_benchmark_stays_on_the_hardware_of_its_trend():
     away = replace(OTHER, away_since=FIRST_NIGHT)
     assert "other, which has been away since" in takers(run, [HOME, SMALL, away], previous)
     assert "NVIDIA H100 PCIe, which its trend is on" in takers(run, [HOME, SMALL], previous)
-    assert takers(queued({"gpu": "A10"}), previous=previous) == [("small", 1)]
-    assert takers(run, [HOME, worker("other", A10)], previous) == [("other", 1)]  # its GPU was replaced
+    assert "which its trend is on" in takers(run, [HOME, worker("other")], previous)  # its driver has failed
+    assert "other: It has Inferwatch 0" in takers(run, [HOME, replace(OTHER, version="0")], previous)
+    ran = replace(previous, settings=run.settings | {"device": "cuda"})
+    others = queued({"gpu": "A10"}), queued(device="cpu"), queued(gpus=2)
+    assert [asks_the_same(each, ran) for each in (run, *others)] == [True, False, False, False]
     assert takers(run, previous=replace(previous, hardware_kind=None)) == [("home", 0)]
 
 
@@ -79,6 +82,8 @@ def test_a_running_server_is_reached_from_the_services_machine_unless_a_worker_i
 
 def test_each_kind_counts_once():
     assert kinds_for(queued({"hardware": "each"}), FLEET, NO_CONFIG) == [HOME.cpu, A10[0], A100[0], H100[0]]
+    with pytest.raises(InputError, match="on one series"):
+        queued({"hardware": "each"}, "throughput", url="http://far.example")
 
 
 @pytest.mark.parametrize(

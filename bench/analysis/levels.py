@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist, fmean, median
 
 from scipy.special import stdtr, stdtrit
@@ -46,14 +47,16 @@ class Level:
             residuals, df = lent + residuals, df + min(len(lent), earlier.df)
         return cls(mean, len(clipped), tuple(residuals), df)
 
-    @property
+    @cached_property
     def sigma(self) -> float:
         """The run-to-run standard deviation."""
         return math.sqrt(sum(each * each for each in self.residuals) / max(1, self.df))
 
+    @cached_property
     def typical(self) -> float:
         return self.mean + median(self.residuals[-self.n :])
 
+    @cached_property
     def core_sigma(self) -> float:
         """The spread of the usual runs, whatever the odd ones did."""
         middle = median(self.residuals)

@@ -114,8 +114,12 @@ class _Walk:
 
     def _stands_out(self, value: float, level: Level) -> bool:
         """Generous, since a doubt costs only a run, and a miss costs a night."""
-        least = max(self.rule.min_change * abs(level.mean), DOUBTFUL_SIGMAS * level.core_sigma())
-        return self.rule.eager and abs(value - level.typical()) > least
+        away = abs(value - level.typical)
+        return (
+            self.rule.eager
+            and away > self.rule.min_change * abs(level.mean)
+            and away > DOUBTFUL_SIGMAS * level.core_sigma
+        )
 
     def _examine(self, start: int, level: Level, direction: int, is_edge: bool) -> tuple[_Move | None, int]:
         """The move, unless the evidence is against it; and where the evidence ends."""
@@ -152,7 +156,7 @@ class _Walk:
 def _has_faded(values: Sequence[float], level: Level, direction: int, least: float) -> bool:
     """The fewer the values, the less it takes to go on: a real move is small in one of them now and then."""
     patience = min(1.0, 0.2 + 0.25 * len(values))
-    return direction * (median(values) - level.typical()) <= patience * max(least, level.core_sigma())
+    return direction * (median(values) - level.typical) <= patience * max(least, level.core_sigma)
 
 
 def _measured(observations: Sequence[Observation], move: _Move, stop: int, rule: Rule) -> Shift:

@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from bench.cli.markdown import as_markdown
-from bench.cli.options import open_config, open_data
+from bench.cli.options import config_for, open_config, open_data
 from bench.cli.terminal import NO_VERDICT, inert
 from bench.cli.variants import compare_variants
 from bench.service.client import Client, access
@@ -50,4 +50,4 @@ def _stored(arguments: Namespace, run_ids: list[str], home: Home | Client) -> Co
     with access(home) as owner:
         if isinstance(owner, Client):
             return Comparison.from_json(owner.call("POST", "/compare", {"runs": run_ids, "margin": arguments.margin}))
-        return compare_stored(owner, run_ids, arguments.margin, open_config(arguments, Home.open(arguments.home)))
+        return compare_stored(owner, run_ids, arguments.margin, config_for(arguments, home))

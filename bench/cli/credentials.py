@@ -10,7 +10,7 @@ from bench.spec.errors import InputError
 
 def main(arguments: Namespace) -> int:
     require_extra()
-    from bench.service.fleet.credentials import Credentials, for_service, for_worker, placed
+    from bench.service.fleet.credentials import Credentials, for_service, for_worker, host_and_port, placed
 
     home, output = Home.open(arguments.home), Path(arguments.output).expanduser()
     if output.resolve() == home.fleet or output.is_dir() or not output.parent.is_dir():
@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
         before = None
     if not (address := arguments.address or (before and before.address)):
         raise InputError("say where workers reach this machine, as in --address bench.example.com.")
-    listen = arguments.listen or (before.listen if before and not arguments.address else None)
+    listen = arguments.listen or (before.listen if before and host_and_port(address) == before.address else None)
     own = placed(before if before and not arguments.renew else for_service(), address, listen)
     for_worker(own).write(output)
     own.write(home.fleet)

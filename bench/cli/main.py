@@ -23,17 +23,7 @@ if TYPE_CHECKING:
 Serve = Callable[["Service", str, int, "Keys"], None]
 
 
-REMOTE = (
-    "run",
-    "compare",
-    "check",
-    "sql",
-    "report",
-    "transcript",
-    "workers",
-    "doctor",
-    "health",
-)  # they take --service
+LOCAL = ("serve", "tokens", "credentials", "worker", "generate", "search", "index")  # they take no --service
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -117,6 +107,8 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("--hourly-price", type=float, metavar="PRICE", help="of every machine (default: the config's)")
     report.add_argument("-o", "--output", metavar="FILE", help="default: a name with the days or the runs in it")
 
+    _add_history_commands(partial(command, settings=False, json=False))
+
     generate = command("generate", "stream one answer; --set method=greedy, sample, speculative or lookahead")
     generate.add_argument("prompt")
 
@@ -127,6 +119,43 @@ def build_parser() -> argparse.ArgumentParser:
     index.add_argument("corpus", help="JSONL, JSON, CSV or Parquet with a url or id column, and title or text")
     index.add_argument("folder", help="where to write it; must be new")
     return parser
+
+
+def _add_history_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    files = command("import", "take in results of llama-bench, vLLM, guidellm or AIPerf, a plain CSV, or an export")
+    files.set_defaults(module="imports")
+    files.add_argument("paths", nargs="*", metavar="FILE_OR_FOLDER")
+    files.add_argument("--date", help="for a file that has none, such as 2026-03-31 or 2026-03-31T02:00")
+    files.add_argument("--timezone", metavar="ZONE", help="of times that have none (default: the config's)")
+    files.add_argument("--date-order", choices=("dmy", "mdy"), help="for dates such as 03/04/2026")
+    files.add_argument("--decimal", choices=("point", "comma"), help="for numbers such as 1,234")
+    files.add_argument("--benchmark", metavar="NAME", help="runs under another name have other series")
+    for name in ("hardware", "model", "commit", "branch"):
+        files.add_argument(f"--{name}", help="for a file that does not say")
+    for name, metavar, help in (
+        ("label", "KEY=VALUE", "kept with each run, and named in an alert if it changed"),
+        ("better", "METRIC=higher", "or lower, for a plain CSV that does not say"),
+        ("ignore", "FIELD", "one that is no setting, and must not split a series"),
+    ):
+        files.add_argument(f"--{name}", action="append", default=[], metavar=metavar, help=help)
+    files.add_argument("--list", action="store_true", help="show the imports so far")
+    files.add_argument("--remove", metavar="ID", help="take an import out again")
+    files.add_argument("--json", action="store_true", help="print JSON")
+
+    export = command("export", "write the history as one Parquet or CSV file, which import reads")
+    export.add_argument("--format", choices=("parquet", "csv"), help="default: by the file's name, else parquet")
+    export.add_argument("--benchmark", action="append", default=[], metavar="NAME", help="only this; may be repeated")
+    export.add_argument("--from", dest="since", metavar="DAY", help="such as 2026-03-01")
+    export.add_argument("--to", dest="until", metavar="DAY", help="the last day, in the config's timezone")
+    export.add_argument("--no-raw", action="store_true", help="leave out samples and details")
+    for each in (export, command("backup", "write a consistent copy of the database, also while the service runs")):
+        each.add_argument("file", nargs="?", metavar="FILE", help="default: a name with the time in it")
+        each.add_argument("--force", action="store_true", help="replace the file if it exists")
+
+    prune = command("prune", "remove old samples, details and logs; results stay")
+    prune.add_argument("--keep-days", type=int, required=True, metavar="N", help="runs younger than this keep theirs")
+    for each in (files, prune):
+        each.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
 
 
 def _add_fleet_commands(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
@@ -196,7 +225,7 @@ def main(argv: Sequence[str] | None, serve: Serve, render: "Render") -> int:
     from storage.connection import StorageError
 
     try:
-        if arguments.service and arguments.command not in REMOTE:
+        if arguments.service and arguments.command in LOCAL:
             raise InputError(f"{arguments.command} works on this machine only. Leave --service out.")
         status: int = importlib.import_module(f"bench.cli.{arguments.module}").main(arguments)
         sys.stdout.flush()

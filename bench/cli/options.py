@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.service.client import Client
-from bench.service.config import Config, load_config
+from bench.service.config import Config, load_config, local_zone
 from bench.service.home import Home
 from bench.service.reach import anchored
 from bench.service.requests import RunRequest, expand, on_top
@@ -21,6 +21,11 @@ T = TypeVar("T")
 def open_data(arguments: Namespace) -> Home | Client:
     """The service that --service names, else the data directory."""
     return Client.remote(arguments.service) if arguments.service else Home.open(arguments.home)
+
+
+def config_for(arguments: Namespace, home: Home | Client) -> Config:
+    """A remote service keeps its own to itself, so then it is an empty one in this machine's zone."""
+    return open_config(arguments, home) if isinstance(home, Home) else Config(local_zone())
 
 
 def open_config(arguments: Namespace, home: Home) -> Config:

@@ -8,11 +8,11 @@ from typing import Any
 
 from bench.cli import local
 from bench.cli.following import follow
-from bench.cli.options import open_config, open_data, pairs, request_from
+from bench.cli.options import config_for, open_data, pairs, request_from
 from bench.cli.results import print_report
 from bench.cli.terminal import inert, tell
 from bench.service.client import Client, find_service
-from bench.service.config import Config, local_zone
+from bench.service.config import Config
 from bench.service.executor import execute
 from bench.service.home import Home
 from bench.service.outcome import Outcome
@@ -27,7 +27,7 @@ Report = dict[str, Any]
 
 def main(arguments: Namespace) -> int:
     home = open_data(arguments)
-    config = open_config(arguments, home) if isinstance(home, Home) else Config(local_zone())
+    config = config_for(arguments, home)
     marks = {"labels": pairs("--label", arguments.label), "commit": arguments.commit, "branch": arguments.branch}
     needs = parse_needs(pairs("--needs", arguments.needs))
     is_matrix, requests = (

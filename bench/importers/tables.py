@@ -5,10 +5,13 @@ import csv
 import gzip
 import io
 import json
+import re
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +19,10 @@ from bench.spec.errors import InputError
 
 MAX_BYTES = 100 << 20
 _DELIMITERS = ",;\t|"
-_MAX_TITLE_LINES = 20
+_MAX_TITLE_LINES = 500
 _MAX_LABEL = 60
+# A line of a log may start with a bracket too.
+_JSON_START = re.compile(r'^[ \t]*(\{\s*["}]|\[\s*[{"\]])', re.MULTILINE)
 
 
 class NoColumnError(InputError):
@@ -46,7 +51,7 @@ class Row:
 
 
 def read_text(path: Path) -> str:
-    return _decode(_read_bytes(path))
+    return decode(read_bytes(path))
 
 
 def read_rows(path: Path, keys: Collection[str], lines_as: str | None = None) -> list[Row]:
@@ -54,18 +59,19 @@ def read_rows(path: Path, keys: Collection[str], lines_as: str | None = None) ->
 
     A .txt file is read as one row a line, into the column `lines_as`, where that is given.
     """
-    content = _read_bytes(path)
+    content = read_bytes(path)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if content.startswith(b"PAR1"):
         records = _parquet(content)
     elif content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError("this is a spreadsheet or an archive. Save the table as CSV.")
     elif lines_as and suffix in (".txt", ""):
-        records = ((f"line {n}", line) for n, line in enumerate(_decode(content).split("\n"), 1))
-    elif suffix in (".json", ".jsonl", ".ndjson") or _decode(content).lstrip().startswith(("{", "[")):
-        records = _json(_decode(content))
+        records = ((f"line {n}", line) for n, line in enumerate(decode(content).split("\n"), 1))
+    elif (text := decode(content)) and (suffix in (".json", ".jsonl", ".ndjson") or is_json(text, keys)):
+        records = _json(text)
     else:
-        records = _delimited(_decode(content), keys)
+        table = Table(text, keys)
+        records = ((f"line {line}", dict(zip(table.header, cells, strict=False))) for line, cells in table.rows())
     rows = [row for place, record in records if (row := _row(place, record, lines_as))]
     if not rows:
         raise InputError("the file has no rows.")
@@ -88,27 +94,30 @@ def _row(place: str, record: object, lines_as: str | None) -> Row | None:
         raise InputError(f"{place} is not a JSON object with named fields.")
     if all(value is None or not str(value).strip() for value in record.values()):
         return None
-    return Row(place, {_column(name): value for name, value in record.items()})
+    return Row(place, {column_name(name): value for name, value in record.items() if name.strip()})
 
 
-def _column(name: str) -> str:
+def column_name(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    too_large = InputError(f"the file is over {limit >> 20:,} MB. Use a part of it, or split it.")
     try:
+        if path.stat().st_size > limit:
+            raise too_large
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if content.startswith(b"\x1f\x8b") and len(content) <= MAX_BYTES:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
+            content = file.read(limit + 1)  # a pipe has no size
+        if content.startswith(b"\x1f\x8b") and len(content) <= limit:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"the file cannot be read ({getattr(error, 'strerror', None) or error}).") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"the file is over {MAX_BYTES >> 20} MB. Use a part of it.")
+    if len(content) > limit:
+        raise too_large
     return content
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif b"\0" in content[:2]:
@@ -123,11 +132,25 @@ def _decode(content: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def _json(text: str) -> Iterator[tuple[str, object]]:
-    """A list, an object around one list of objects, or one value after another."""
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    values: list[tuple[str, object]] = []
+def is_json(text: str, keys: Collection[str]) -> bool:
+    """Whether JSON starts near the top, with no table's header above it."""
+    if not (start := _JSON_START.search(text, 0, 1 << 20)):
+        return False
+    return not _find_header(text[: start.start()].split("\n"), keys)
+
+
+def json_values(text: str, *, among_logs: bool = False) -> Iterator[tuple[int, Any]]:
+    """Each value with its line. Lines of a log may stand above the first, or with `among_logs` anywhere."""
+    decoder, position, line, is_first = json.JSONDecoder(), 0, 1, True
     while (start := _skip_space(text, position)) < len(text):
+        if is_first or among_logs:
+            following = _JSON_START.search(text, text.rfind("\n", 0, start) + 1 if is_first else start)
+            end = following.start(1) if following else len(text)
+            # What is skipped must not be the rest of a damaged value.
+            if (following or not is_first) and text[start] not in '{"' and '":' not in text[start:end]:
+                start = end
+        if start == len(text):
+            return
         line += text.count("\n", position, start)
         try:
             value, position = decoder.raw_decode(text, start)
@@ -135,8 +158,13 @@ def _json(text: str) -> Iterator[tuple[str, object]]:
             raise InputError(f"line {error.lineno} is not valid JSON: {error.msg}.") from None
         except (RecursionError, ValueError):
             raise InputError(f"line {line} is nested too deeply, or holds too long a number.") from None
-        values.append((f"line {line}", value))
-        line += text.count("\n", start, position)
+        yield line, value
+        line, is_first = line + text.count("\n", start, position), False
+
+
+def _json(text: str) -> Iterator[tuple[str, object]]:
+    """A list, an object around one list of objects, or one value after another."""
+    values = [(f"line {line}", value) for line, value in json_values(text)]
     only = values[0][1] if len(values) == 1 else None
     if isinstance(only, dict):
         tables = [v for v in only.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
@@ -150,31 +178,59 @@ def _skip_space(text: str, position: int) -> int:
     return position
 
 
-def _delimited(text: str, keys: Collection[str]) -> Iterator[tuple[str, object]]:
-    csv.field_size_limit(MAX_BYTES)
-    lines = io.StringIO(text).readlines()
-    skipped, delimiter = _find_header(lines, keys)
-    reader = csv.reader(lines[skipped:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        header = next(reader)
-        for cells in reader:
-            place = f"line {skipped + reader.line_num}"
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise InputError(f"{place} has more cells than the header. Put quotes around text with {delimiter!r}.")
-            if cells != header:  # files that were joined repeat it
-                yield place, {name: cell for name, cell in zip(header, cells, strict=False) if name.strip()}
-    except csv.Error as error:
-        raise InputError(f"line {skipped + reader.line_num} is not valid CSV: {error}. Check its quotes.") from None
+class Table:
+    """Delimited text, from the first line that names one of `keys`, or with `every` all of them."""
+
+    def __init__(self, text: str, keys: Collection[str], *, every: bool = False) -> None:
+        if not (found := _find_header(text[: 1 << 22].split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES], keys, every)):
+            raise _no_column(keys, "Add a header line that names it.")
+        self._skipped, self.delimiter = found
+        csv.field_size_limit(MAX_BYTES)
+        lines = islice(_lines(text), self._skipped, None)
+        self._reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        with self._explained():
+            self._header = next(self._reader)
+        self.header = list(map(column_name, self._header))
+        if twice := [name for name in self.header if name and self.header.count(name) > 1]:
+            raise InputError(f"two columns are named {twice[0]}. Rename or remove one.")
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each with its line. Blank ones are left out, and so is the header where joined files repeat it."""
+        reader, width = self._reader, len(self.header)
+        with self._explained():
+            for cells in reader:
+                line = self._skipped + reader.line_num
+                if len(cells) > width and "".join(cells[width:]).strip():
+                    raise InputError(
+                        f"line {line} has more cells than the header. Put quotes around text with {self.delimiter!r}."
+                    )
+                if "".join(cells).strip() and cells != self._header:
+                    yield line, cells
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except csv.Error as error:
+            line = self._skipped + self._reader.line_num
+            raise InputError(f"line {line} is not valid CSV: {error}. Check its quotes.") from None
 
 
-def _find_header(lines: list[str], keys: Collection[str]) -> tuple[int, str]:
+def _lines(text: str) -> Iterator[str]:
+    """Without a copy of it all, which StringIO would make at four bytes a character."""
+    return (match[0] for match in re.finditer(r".*\n|.+", text))
+
+
+def _find_header(lines: Sequence[str], keys: Collection[str], every: bool = False) -> tuple[int, str] | None:
     """How many lines precede the one that names a known column, and the delimiter that shows it."""
     for skipped, line in enumerate(lines[:_MAX_TITLE_LINES]):
         for delimiter in _DELIMITERS:
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if any(_column(name) in keys for name in names):
+            names = set(
+                map(column_name, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
+            )
+            if (all if every else any)(key in names for key in keys):
                 return skipped, delimiter
-    raise _no_column(keys, "Add a header line that names it.")
+    return None
 
 
 def _parquet(content: bytes) -> Iterator[tuple[str, object]]:

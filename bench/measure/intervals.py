@@ -47,10 +47,15 @@ def _binomial_cdf(n: int, p: float) -> list[float]:
     return [float(each) for each in np.cumsum(np.exp(log_ways + k * math.log(p) + (n - k) * math.log(1 - p)))]
 
 
+def has_percentile(n: int, percent: int) -> bool:
+    """Whether, of so many values, one is expected beyond it."""
+    return n > 0 and (percent <= 50 or n * (100 - percent) >= 100)
+
+
 def percentile(values: Sequence[float], percent: int) -> Estimate:
     """Unknown unless one value is expected beyond it. The interval is a pair of order statistics."""
     ordered, n = sorted(values), len(values)
-    if n == 0 or (percent > 50 and n * (100 - percent) < 100):
+    if not has_percentile(n, percent):
         return Estimate(None, None, None, n)
     centre, share = float(np.percentile(ordered, percent)), percent / 100
     low, high = (sum(p <= (1 - CONFIDENCE) / 2 for p in _binomial_cdf(n, each)) for each in (share, 1 - share))

@@ -1,4 +1,4 @@
-"""Brings a workload's alerts in line with what its whole history says now."""
+"""Brings a workload's alerts in line with what its history says now."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,17 +11,16 @@ from bench.analysis.shifts import Shift
 from bench.analysis.timings import SAME_CHANGE
 from bench.service import explaining
 from bench.service.config import Config
-from bench.service.judging import Judged, judge, rule_for
+from bench.service.judging import Judged
+from bench.service.reviewing import review
 from bench.spec.display import change_words, number, point_label
-from bench.spec.registry import find_metric
 from bench.spec.series import digest, series_id
 from storage import alerts, history, runs
 from storage.database import Database
-from storage.records import MAIN_BRANCH, Alert, AlertKind, AlertState, Params, Run
+from storage.records import FINAL, MAIN_BRANCH, Alert, AlertKind, AlertState, Params, Run
 
 LOAD_RUNS = 3  # on each side of a change, for the load
 OUTGROWN = 1.5
-FINAL: tuple[AlertState, ...] = ("accepted", "noise")  # a person's word stands, whatever comes later
 
 RunOf = Callable[[str], Run]
 
@@ -35,7 +34,8 @@ class _Found:
     near: tuple[datetime, datetime]  # where a stored alert of the same change may have been put
 
 
-def update(db: Database, workload_id: str, config: Config) -> None:
+def update(db: Database, workload_id: str, config: Config, *, whole: bool = False) -> None:
+    """`whole`: more than the end of the history has changed, so no series may be passed over."""
     latest = runs.last_of_workload(db, workload_id)
     if latest and latest.branch != MAIN_BRANCH:
         return
@@ -47,31 +47,25 @@ def update(db: Database, workload_id: str, config: Config) -> None:
         return run
 
     stored = alerts.of_workload(db, workload_id)
-    judged = list(_judged(db, latest, stored, config)) if latest else []  # every run may have been excluded
+    # Every run may have been excluded.
+    judged, passed_over = review(db, latest, stored, config, whole=whole) if latest else ([], [])
     found = [*_changes(db, judged, run_of), *_failed_checks(db, workload_id, run_of)]
-    current, gone = _reconciled(stored, found)
+    standing = [alert for alert in stored if _is_unseen(alert, judged, passed_over)]
+    current, gone = _reconciled([alert for alert in stored if alert not in standing], found)
     alerts.save(db, [alert for alert in current if alert not in stored])
     for alert in gone:
         alerts.delete(db, alert.alert_id)
     # A series that the benchmark no longer measures would get nothing from another run.
-    live = (each for each in judged if each.points and each.points[-1].started_at >= latest.started_at)  # type: ignore[operator, union-attr]
-    alerts.set_doubt(db, workload_id, any(_is_in_doubt(each, current) for each in live))
+    live = (each for each in (*judged, *passed_over) if each.points and each.points[-1].started_at >= latest.started_at)  # type: ignore[operator, union-attr]
+    alerts.set_doubt(db, workload_id, any(_is_in_doubt(each, current + standing) for each in live))
 
 
-def _judged(db: Database, latest: Run, stored: Sequence[Alert], config: Config) -> Iterator[Judged]:
-    everything = history.series_of_workload(db, str(latest.workload_id))
-    metrics = [(series, find_metric(latest, series.metric, series.params)) for series in everything]
-    timings = max(1, sum(metric.judge == "timing" and metric.headline for _, metric in metrics))
-    for series, metric in metrics:
-        if metric.judge and metric.better:
-            rule = rule_for(latest.benchmark, metric, config, timings)
-            if metric.pinned:  # the pin is the whole workload's
-                restarts = [a for a in stored if a.state in FINAL and find_metric(latest, str(a.metric)).pinned]
-            else:
-                restarts = [
-                    a for a in stored if (a.series_id, a.kind) == (series.series_id, "drift") and a.state in FINAL
-                ]
-            yield judge(db, series, metric, rule, [alert.triaged_at for alert in restarts if alert.triaged_at])
+def _is_unseen(alert: Alert, judged: Sequence[Judged], passed_over: Sequence[Judged]) -> bool:
+    """Whether it lies in a part of its series that was not judged now."""
+    if alert.kind == "check":
+        return False
+    cut = (each for each in judged if each.is_cut and each.points and alert.started_at <= each.points[0].started_at)
+    return any(each.series.series_id == alert.series_id for each in (*passed_over, *cut))
 
 
 def _is_in_doubt(judged: Judged, current: Sequence[Alert]) -> bool:
@@ -83,13 +77,7 @@ def _is_in_doubt(judged: Judged, current: Sequence[Alert]) -> bool:
 
 def _changes(db: Database, judged: Sequence[Judged], run_of: RunOf) -> Iterator[_Found]:
     """The surest first, so that a vaguer sign of the same change in another series joins its run."""
-    shown = [
-        (each, shift)
-        for each in judged
-        for shift in each.shifts
-        if shift.certainty == "confirmed" or (shift.certainty == "suspected" and shift.is_worse)
-        if not shift.is_recovery
-    ]
+    shown = [(each, shift) for each in judged for shift in each.shown]
     placed: set[str] = set()
     for each, shift in sorted(shown, key=lambda pair: pair[1].latest - pair[1].earliest):
         ids = [point.run_id for point in each.points]
@@ -149,12 +137,14 @@ def _failed_checks(db: Database, workload_id: str, run_of: RunOf) -> Iterator[_F
     for run_id, started_at, check in history.checks(db, workload_id):
         by_series[series_id(workload_id, check.name, check.params)].append((run_id, started_at, check))
     for key, outcomes in by_series.items():
+        if all(check.passed for *_, check in outcomes):
+            continue
+        values = {point.run_id: point.value for point in history.points(db, key)}
         rows = [list(row) for _, row in groupby(outcomes, lambda outcome: outcome[2].passed)]
         for place, row in enumerate(rows):
             (run_id, started_at, check), ended_at = row[0], row[-1][1]
             if check.passed:
                 continue
-            values = {point.run_id: point.value for point in history.points(db, key)}
             run, passed = run_of(run_id), rows[place - 1][-1][0] if place else None
             state: AlertState = "confirmed" if row is rows[-1] else "recovered"
             is_placed = point_label(check.params) in check.message

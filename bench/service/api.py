@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
 import bench
+from bench.service import importing, pruning
 from bench.service.comparison.stored import compare_stored
 from bench.service.outcome import Outcome
 from bench.service.recording import record
@@ -29,6 +31,7 @@ class Call:
     id: str  # of the run, the alert or the schedule in the path
     is_owner: bool  # it showed the token from the data directory
     render: Render
+    upload: Path | None = None  # the body, where that is a file. Then `body` has the query's parameters.
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Endpoint:
     method: str
     path: str
     role: Role  # the least that it takes
-    handler: Callable[[Call], dict[str, Any]]
-    max_bytes: int | None = None  # of its body, if not the usual
+    handler: Callable[[Call], dict[str, Any] | Path]
+    takes_file: bool = False
 
 
 def status(call: Call) -> dict[str, Any]:
@@ -180,6 +183,39 @@ def sql(call: Call) -> dict[str, Any]:
     return vars(call.service.sql(query))
 
 
+def list_imports(call: Call) -> dict[str, Any]:
+    """Gives the `imports`: `import_id`, `imported_at`, `files`, `first_file`, `runs` and `results`."""
+    return {"imports": importing.listed(call.service.db)}
+
+
+def add_import(call: Call) -> dict[str, Any]:
+    """Takes a Parquet export as the body, and `import_id`, `file`, `format`, `checksum` and optionally `dry_run` in
+    the query. Gives the new `runs`, `results` and `series`. `inferwatch import` turns other files into that."""
+    assert call.upload is not None
+    return importing.store(call.service.db, call.upload, call.body, dry_run=bool(call.body.get("dry_run")))
+
+
+def judge_import(call: Call) -> dict[str, Any]:
+    """Looks for changes in one imported setup now, and not when the service is idle. Gives how many are `left`."""
+    return {"left": importing.judge_next(call.service.db, call.service.config)}
+
+
+def remove_import(call: Call) -> dict[str, Any]:
+    """Takes the import out, unless `dry_run`. Gives what it had added."""
+    return importing.remove(call.service.db, call.id, dry_run=bool(call.body.get("dry_run")))
+
+
+def backup(call: Call) -> Path:
+    """Gives a consistent copy of the database, as a DuckDB file."""
+    return call.service.db.snapshot()
+
+
+def prune(call: Call) -> dict[str, Any]:
+    """Takes `keep_days`, and optionally `dry_run`. Gives how many `runs`, `samples` and `details` that prunes."""
+    days = pruning.parse_days("keep_days", call.body.get("keep_days"))
+    return pruning.prune(call.service.db, call.service.home, days, dry_run=bool(call.body.get("dry_run")))
+
+
 ENDPOINTS = (
     Endpoint("GET", "/status", "viewer", status),
     Endpoint("GET", "/benchmarks", "viewer", list_benchmarks),
@@ -197,4 +233,10 @@ ENDPOINTS = (
     Endpoint("POST", "/compare", "viewer", compare),
     Endpoint("POST", "/report", "viewer", report),
     Endpoint("POST", "/sql", "viewer", sql),
+    Endpoint("GET", "/imports", "viewer", list_imports),
+    Endpoint("POST", "/imports", "operator", add_import, takes_file=True),
+    Endpoint("POST", "/imports/judge", "operator", judge_import),
+    Endpoint("DELETE", "/imports/{id}", "operator", remove_import),
+    Endpoint("GET", "/backup", "operator", backup),
+    Endpoint("POST", "/prune", "operator", prune),
 )

@@ -3,12 +3,14 @@
 import http.client
 import json
 import os
+import shutil
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import quote, urlsplit
 
 from filelock import Timeout
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from storage.database import Database
 
 WAIT_SECONDS = 120.0  # for a service that is starting or stopping, or for other commands
+TRANSFER_SECONDS = 3600.0
 
 
 class ServiceGone(RunError):
@@ -48,11 +51,24 @@ class Client:
         return cls(f"{url.scheme}://{url.netloc}", token, is_remote=True)
 
     def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
-        with self.request(method, path, None if body is None else json.dumps(body).encode()) as response:
+        with self._request(method, path, None if body is None else json.dumps(body).encode()) as response:
             return dict(json.loads(response.read()))
 
+    def upload(self, path: str, query: str, source: Path) -> dict[str, Any]:
+        self.call("GET", "/status")  # a refusal in the middle of a large body would look like a broken connection
+        with source.open("rb") as file, self._request("POST", path, file, query, TRANSFER_SECONDS) as response:
+            return dict(json.loads(response.read()))
+
+    def download(self, path: str, target: BinaryIO) -> bool:
+        """Whether all of it came."""
+        with self._request("GET", path, None, "", TRANSFER_SECONDS) as response:
+            shutil.copyfileobj(response, target)
+            return not response.length
+
     @contextmanager
-    def request(self, method: str, path: str, body: bytes | None) -> Iterator[http.client.HTTPResponse]:
+    def _request(
+        self, method: str, path: str, body: bytes | BinaryIO | None, query: str = "", seconds: float = WAIT_SECONDS
+    ) -> Iterator[http.client.HTTPResponse]:
         """The response, if it is a success."""
         # http.client, since urllib would send the token to any proxy that the environment names, and after a redirect.
         url = urlsplit(self.url)
@@ -61,8 +77,8 @@ class Client:
             {"Authorization": f"Bearer {self.token}"} if self.token else {}
         )
         try:
-            with closing(opener(url.netloc, timeout=WAIT_SECONDS)) as connection:
-                connection.request(method, f"/api{quote(path)}", body, headers)
+            with closing(opener(url.netloc, timeout=seconds, blocksize=1 << 20)) as connection:
+                connection.request(method, f"/api{quote(path)}" + f"?{query}" * bool(query), body, headers)
                 self._check(response := connection.getresponse())
                 yield response
         except ssl.SSLCertVerificationError as error:
@@ -74,7 +90,8 @@ class Client:
             raise ServiceGone(f"The service at {self.url} does not answer ({error}).") from error
 
     def _check(self, response: http.client.HTTPResponse) -> None:
-        is_ours = response.getheader("Content-Type") == "application/json"
+        kind = response.getheader("Content-Type")
+        is_ours = kind == "application/json" or (kind, response.status) == ("application/octet-stream", 200)
         if response.status == 401 and not self.is_remote:
             raise ServiceGone(f"The service at {self.url} was restarted.")
         if response.status == 401:

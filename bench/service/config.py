@@ -29,11 +29,13 @@ from bench.spec.settings import declared, parse_settings
 STARTERS = Path(__file__).with_name("starters.toml")  # shortest first
 MAX_RERUNS = 48
 MAX_RETRIES = 10
+MAX_DAYS = 36_500
 _KEYS = (
     "timezone",
     "gpus",
     "tags",
     "retries",
+    "keep_raw_days",
     "worker_timeout",
     "notify",
     "dashboard_url",
@@ -116,6 +118,7 @@ class Config:
     tags: tuple[str, ...] = ()  # of the service's own machine, as a worker
     retries: int = 2  # of a lost run
     worker_timeout: timedelta = timedelta(seconds=60)  # of silence, after which a worker's runs are lost
+    keep_raw_days: int = 0  # 0: for ever
 
     @property
     def benchmarks(self) -> dict[str, Benchmark]:
@@ -138,7 +141,7 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
         except tomllib.TOMLDecodeError as error:
             raise InputError(f'not valid TOML: {error}. Text needs quotes, as in suite = "throughput".') from None
         only(document, *_KEYS)
-        zone = _zone(document["timezone"]) if "timezone" in document else local_zone()
+        zone = parse_zone(document["timezone"]) if "timezone" in document else local_zone()
         folder = path.resolve().parent
         servers = named(document, "servers", partial(_server, zone=zone, folder=folder))
         for name, server in servers.items():  # or a run that gives the address could escape one's limits
@@ -162,6 +165,7 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
             text=text,
             tags=declared(Needs)["tags"].parse(document.get("tags", [])),
             retries=_count("retries", document.get("retries", Config.retries), MAX_RETRIES),
+            keep_raw_days=_count("keep_raw_days", document.get("keep_raw_days", 0), MAX_DAYS),
             worker_timeout=_worker_timeout(document.get("worker_timeout")),
         )
 
@@ -264,7 +268,7 @@ def _prices(value: object) -> dict[str, float]:
     return dict(table)
 
 
-def _zone(value: object) -> ZoneInfo:
+def parse_zone(value: object) -> ZoneInfo:
     name = typed(value, str, "timezone", 'text, such as "Europe/Berlin"')
     if name not in (zones := available_timezones()):
         raise InputError(f'unknown timezone {name!r}. {suggestion(name, zones)}Use a name such as "Europe/Berlin".')

@@ -4,13 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from bench.service import retrying
 from bench.service.config import Config
 from bench.service.home import Home
 from bench.service.outcome import Outcome
-from bench.service.placement import Option, options_on, place
+from bench.service.placement import Option, asks_the_same, options_on, place
 from bench.service.recording import record
 from bench.service.requests import with_inputs
 from bench.service.roster import Roster
@@ -20,7 +21,7 @@ from bench.spec.errors import InputError, RunError
 from bench.spec.events import Progress
 from bench.spec.job import Job
 from storage import runs
-from storage.connection import StorageError
+from storage.connection import StorageError, WriteError
 from storage.database import Database
 from storage.records import RERUNS, Run, now
 
@@ -36,6 +37,7 @@ Line = tuple[str, str, str]  # a worker, a kind of its hardware, and what the ru
 class _Active:
     thread: threading.Thread
     stop: threading.Event = field(default_factory=threading.Event)
+    cancelled: bool = False  # by a user, rather than by its machine stopping
 
 
 @dataclass
@@ -87,8 +89,10 @@ class Dispatcher:
     def cancel(self, run_id: str) -> None:
         with self._lock:
             if active := self._active.get(run_id):
-                runs.mark_cancelled(self._db, run_id)
+                active.cancelled = True
                 active.stop.set()
+                with suppress(WriteError):  # it may be what has filled the disk
+                    runs.mark_cancelled(self._db, run_id)
             elif run := runs.find(self._db, run_id):
                 self._end(run, Outcome("cancelled"))
 
@@ -136,8 +140,10 @@ class Dispatcher:
     def _previous(self, run: Run) -> Run | None:
         if run.hardware_kind:  # a re-run says itself where the run before it was
             return run
-        is_named = self._roster.is_fleet and run.benchmark != run.suite
-        return runs.last_scheduled_success(self._db, run) if is_named else None
+        if not self._roster.is_fleet or run.benchmark not in self._config.benchmarks:
+            return None
+        last = runs.last_scheduled_success(self._db, run)
+        return last if last and asks_the_same(run, last) else None
 
     def _offer(self, run: Run, blocked: dict[Line, str]) -> str | None:
         """Starts the run, or says why it waits. Raises RunError if it never will."""
@@ -175,14 +181,13 @@ class Dispatcher:
     def _start(self, queued: Run, option: Option, seat: Seat) -> None:
         with self._lock:
             try:
-                current = runs.find(self._db, queued.run_id)
-                if self._stopping.is_set() or not current or current.status != "queued":
-                    seat.release()
-                    return
-                run = replace(
-                    current, status="running", started_at=now(), worker=option.worker.name, hardware_kind=option.kind
-                )
-                runs.save(self._db, run)
+                with self._db.transaction():  # a schedule may be replacing it
+                    current = runs.find(self._db, queued.run_id)
+                    if self._stopping.is_set() or not current or current.status != "queued":
+                        seat.release()
+                        return
+                    run = replace(current, status="running", started_at=now())
+                    runs.save(self._db, run := replace(run, worker=option.worker.name, hardware_kind=option.kind))
             except BaseException:
                 seat.release()
                 raise
@@ -220,11 +225,17 @@ class Dispatcher:
         return replace(outcome, worker=run.worker)
 
     def _settle(self, queued: Run, run: Run, outcome: Outcome) -> None:
-        if outcome.status == "cancelled" and run.run_id not in runs.cancelled(self._db):  # its machine is stopping
+        if self._active[run.run_id].cancelled:
+            outcome = Outcome("cancelled") if outcome.status == "lost" else outcome
+        elif outcome.status == "cancelled" or (outcome.status == "lost" and self._stopping.is_set()):
             if not (twin := retrying.queued_twin(self._db, run)):
                 runs.save(self._db, queued)
                 return
-            outcome = replace(outcome, error=f"It was interrupted, and its schedule has queued {twin.run_id} already.")
+            outcome = replace(
+                outcome,
+                status="cancelled",
+                error=f"It was interrupted, and its schedule has queued {twin.run_id} already.",
+            )
         self._end(run, outcome)
 
     def _insist(self, run: Run, store: Callable[[], None]) -> None:

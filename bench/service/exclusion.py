@@ -18,4 +18,4 @@ def exclude(db: Database, run_id: str, reason: object, config: Config) -> None:
         if not (run := runs.find(db, run_id)) or not run.workload_id:
             raise InputError(f"there is no run {run_id!r} with results, so there is nothing to exclude.")
         runs.save(db, replace(run, exclusion=reason.strip() if isinstance(reason, str) else None))
-        alerting.update(db, run.workload_id, config)
+        alerting.update(db, run.workload_id, config, whole=True)

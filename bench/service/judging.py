@@ -1,6 +1,6 @@
-"""Hands a stored series to the judge that its metric declares."""
+"""Hands a series to the judge that its metric declares."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -21,6 +21,17 @@ class Judged:
     metric: Metric
     points: list[Point]  # that count, confirmations included. The shifts' indices are into this.
     shifts: list[Shift]
+    is_cut: bool = False  # the series has older points
+
+    @property
+    def shown(self) -> list[Shift]:
+        """The shifts that become alerts or improvements."""
+        return [
+            shift
+            for shift in self.shifts
+            if shift.certainty == "confirmed" or (shift.certainty == "suspected" and shift.is_worse)
+            if not shift.is_recovery
+        ]
 
 
 def counts(point: Point, metric: Metric) -> bool:
@@ -34,8 +45,15 @@ def rule_for(benchmark: str, metric: Metric, config: Config, series: int) -> Rul
     return Rule(MIN_CHANGE if least is None else least, config.gap.total_seconds(), series, eager=metric.headline)
 
 
-def judge(db: Database, series: Series, metric: Metric, rule: Rule, accepted: Collection[datetime] = ()) -> Judged:
-    points = [point for point in history.points(db, series.series_id, confirmations=True) if counts(point, metric)]
+def judge(
+    db: Database,
+    series: Series,
+    found: Sequence[Point],
+    metric: Metric,
+    rule: Rule,
+    accepted: Collection[datetime] = (),
+) -> Judged:
+    points = [point for point in found if counts(point, metric)]
     cases: dict[str, dict[str, float]] = {}
     for values, run_ids in history.cases(db, series.series_id) if metric.judge == "rate" else ():
         cases |= dict.fromkeys(run_ids, metric.turned_cases(values))

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.spec.display import when
 from bench.spec.events import conclusion
-from bench.spec.registry import find_metric
+from bench.spec.registry import find_metric, load_suite, suite_names
 from bench.spec.series import main_workload
 from bench.spec.suite import Suite
 from storage import alerts, runs
@@ -13,6 +13,12 @@ from storage.database import Database
 from storage.records import Alert, Detail, Result, Run
 
 _SUBJECT = ("environment", "server", "url", "model", "dtype")
+
+
+def has_pin(run: Run) -> bool:
+    """Whether its suite holds outputs to those of a pinned run."""
+    is_known = run.trigger != "import" and run.suite in suite_names()
+    return is_known and bool(load_suite(run.suite, run.settings).against_baseline)
 
 
 def pinned_run(db: Database, run: Run) -> Run | None:

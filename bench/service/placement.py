@@ -51,12 +51,19 @@ def kinds_for(run: Run, workers: Sequence[Worker], config: Config) -> list[str]:
     return list(dict.fromkeys(option.kind for option in _fitting(run, workers, config, {})[0]))
 
 
+def asks_the_same(run: Run, previous: Run) -> bool:
+    """Of a worker. `previous` has its device resolved."""
+    keys = ("gpus", "server", "url")
+    device = run.settings.get("device") in (None, "auto", previous.settings.get("device"))
+    return device and run.needs == previous.needs and all(run.settings.get(k) == previous.settings.get(k) for k in keys)
+
+
 def place(
     run: Run, workers: Sequence[Worker], config: Config, previous: Run | None, refused: Mapping[str, str]
 ) -> list[Option] | str:
     """The options in a fleet, the best first; or why the run waits.
 
-    `previous` is its benchmark's last scheduled run, and `refused` says why workers that were asked cannot take it.
+    `previous` is the run whose hardware it is to keep, and `refused` says why workers that were asked cannot take it.
     """
     options, reasons = _fitting(run, workers, config, refused)
     if not options:
@@ -64,13 +71,11 @@ def place(
             return "Waiting for a worker: none has joined"
         listed = "; ".join(reasons[:MAX_REASONS]) + f"; {len(reasons) - MAX_REASONS} more" * bool(reasons[MAX_REASONS:])
         return f"Waiting for a worker that can take it. {listed or f'None is named {Needs(**run.needs).worker}'}"
-    if previous and previous.needs == run.needs and previous.hardware_kind:  # other hardware would be another trend
-        is_unfit = any(each.name == previous.worker and not each.away_since for each in workers)
-        if usual := [option for option in options if option.kind == previous.hardware_kind]:
-            options = usual
-        elif not is_unfit:
-            return f"Waiting for {previous.hardware_kind}, which its trend is on. To move it, change its needs"
-    elif previous and previous.needs == run.needs:  # from before there was a fleet
+    if previous and previous.hardware_kind:  # other hardware would be another trend
+        if not (options := [option for option in options if option.kind == previous.hardware_kind]):
+            why = "".join(f" {reason}." for reason in reasons if reason.startswith(f"{previous.worker}: "))
+            return f"Waiting for {previous.hardware_kind}, which its trend is on.{why} To move it, change its needs"
+    elif previous:  # from before there was a fleet
         options = [option for option in options if option.worker.is_local] or options
     options = [option for option in options if option.gpus] or options  # device=auto
     if not (present := [option for option in options if not option.worker.away_since]):

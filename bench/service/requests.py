@@ -12,15 +12,16 @@ from bench.importers.inputs import READERS
 from bench.service.benchmarks import checked_settings
 from bench.service.config import Config
 from bench.service.reach import has_undeclared_model, require_declared
+from bench.service.slots import Slots
 from bench.service.toml_tables import NAME, only
 from bench.spec.errors import InputError, unknown
 from bench.spec.job import Job
-from bench.spec.needs import parse_needs
+from bench.spec.needs import EACH, parse_needs
 from bench.spec.registry import load_suite, suite_names, suite_source
 from bench.spec.settings import as_json, declared
 from storage.records import MAIN_BRANCH, RERUNS, Run, Trigger, now
 
-RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6,12}")  # an imported run has the longer form
 MAX_LABEL = 500
 MAX_LABELS = 50
 
@@ -96,6 +97,12 @@ def prepare(request: RunRequest, config: Config, trigger: Trigger) -> tuple[Run,
     # A re-run may be of a remote caller's run, and the model may have changed since.
     confined = trigger in ("dashboard", "api", *RERUNS) and has_undeclared_model(type(parsed), settings, stated)
     run = new_run(name, suite.name, trigger, settings, replace(request, needs=base.needs | request.needs))
+    server = Slots((), config.servers).server_of(settings)
+    if run.needs.get("hardware") == EACH and server and (server.url or server.hardware):
+        raise InputError(
+            f"hardware={EACH} would put every worker's results on one series, since {server.name} is what it is "
+            "whichever takes the run. Leave it out, or use a launched server that declares no hardware."
+        )
     return run, with_inputs(Job(suite.name, suite_source(suite.name), settings, confined=confined))
 
 

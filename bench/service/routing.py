@@ -1,13 +1,19 @@
 """Serves the API's functions over HTTP: bodies, roles, limits and errors."""
 
 import json
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from bench.service import metrics
@@ -19,6 +25,7 @@ from bench.spec.errors import InputError, RunError
 from storage.connection import StorageError
 from storage.sandbox import QueryError
 
+MAX_UPLOAD_BYTES = 4 << 30
 _ALLOWED = {"viewer": ("viewer", "operator", "owner"), "operator": ("operator", "owner"), "owner": ("owner",)}
 _REFUSALS = {
     "operator": "the viewers' token can only read. Use the operators'.",
@@ -27,18 +34,23 @@ _REFUSALS = {
 
 
 def routes(service: Service, render: Render) -> list[Route]:
-    async def answer(endpoint: Endpoint, request: Request) -> JSONResponse:
+    async def answer(endpoint: Endpoint, request: Request) -> Response:
         try:
             if (role := request.headers[ROLE_HEADER]) not in _ALLOWED[endpoint.role]:
                 raise HTTPException(403, _REFUSALS[endpoint.role])
-            body = await _body(request, None if role == "owner" else endpoint.max_bytes or MAX_BODY_BYTES)
-            call = Call(service, body, request.path_params.get("id", ""), role == "owner", render)
-            return _Json(await run_in_threadpool(endpoint.handler, call))
+            call = Call(service, {}, request.path_params.get("id", ""), role == "owner", render)
+            if endpoint.takes_file:
+                async with _upload(request, service.home.path) as path:
+                    call = replace(call, body=dict(request.query_params), upload=path)
+                    return _Json(await run_in_threadpool(endpoint.handler, call))
+            call = replace(call, body=await _body(request, None if role == "owner" else MAX_BODY_BYTES))
+            found = await run_in_threadpool(endpoint.handler, call)
+            return _file(found) if isinstance(found, Path) else _Json(found)
         except HTTPException as error:
             return _Json({"error": error.detail}, error.status_code)
         except (InputError, QueryError) as error:
             return _Json({"error": str(error)}, 429 if isinstance(error, QueueFull) else 400)
-        except (StorageError, RunError) as error:
+        except (StorageError, RunError, OSError) as error:
             return _Json({"error": str(error)}, 500)
 
     def health(_request: Request) -> JSONResponse:
@@ -63,12 +75,37 @@ class _Json(JSONResponse):
         return json.dumps(content, allow_nan=False).encode()
 
 
-async def _body(request: Request, limit: int | None) -> dict[str, Any]:
-    content = bytearray()
+def _file(path: Path) -> Response:
+    """Opened once, since a newer one may take its name meanwhile."""
+    file = path.open("rb")
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            yield from iter(partial(file.read, 1 << 20), b"")
+
+    size = {"Content-Length": str(os.fstat(file.fileno()).st_size)}
+    return StreamingResponse(chunks(), headers=size, media_type="application/octet-stream")
+
+
+async def _chunks(request: Request, limit: int | None) -> AsyncIterator[bytes]:
+    size = 0
     async for chunk in request.stream():
-        content += chunk
-        if limit and len(content) > limit:
-            raise HTTPException(413, f"a request has at most {limit >> 20} MB.")
+        if limit and (size := size + len(chunk)) > limit:
+            raise HTTPException(413, f"a request has at most {limit >> 20:,} MB.")
+        yield chunk
+
+
+@asynccontextmanager
+async def _upload(request: Request, folder: Path) -> AsyncIterator[Path]:
+    with tempfile.TemporaryFile(dir=folder) as file:  # it has no name, so a kill leaves nothing behind
+        async for chunk in _chunks(request, MAX_UPLOAD_BYTES):
+            file.write(chunk)
+        file.flush()
+        yield Path(f"/dev/fd/{file.fileno()}")
+
+
+async def _body(request: Request, limit: int | None) -> dict[str, Any]:
+    content = b"".join([chunk async for chunk in _chunks(request, limit)])
     try:
         body = json.loads(content or b"{}")
     except (ValueError, RecursionError):

@@ -1,16 +1,17 @@
 """The one object that pages, routes and commands call while the service runs."""
 
+import platform
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from filelock import Timeout
 
-from bench.service import logs, notices, rechecks, staleness
+from bench.service import importing, logs, notices, rechecks, staleness
 from bench.service.benchmarks import Benchmark
 from bench.service.config import Config
 from bench.service.dispatcher import Dispatcher
@@ -18,6 +19,7 @@ from bench.service.exclusion import exclude
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.placement import kinds_for
+from bench.service.pruning import prune
 from bench.service.recording import record, report
 from bench.service.reloading import LiveConfig
 from bench.service.requests import RunRequest, again, new_id, new_run, prepare
@@ -33,11 +35,13 @@ from bench.spec.needs import EACH, parse_needs
 from storage import runs
 from storage.connection import WriteError
 from storage.database import Database
+from storage.importing import unjudged
 from storage.records import RERUNS, SCHEDULED, Run, Trigger, now
 from storage.sandbox import MAX_ROWS, Answer, run_query
 
 RELOAD_SECONDS = 2.0
 WATCH_SECONDS = 10.0
+TIDY_SECONDS = 60.0
 QUIET_WATCH = timedelta(minutes=2)
 DOUBLE_CLICK_SECONDS = 3.0
 MAX_QUEUED = 1000  # for ad-hoc runs. A schedule has at most one run of each benchmark in the queue.
@@ -57,6 +61,7 @@ class Service:
         self.token = new_token()  # the owner's
         self._with_starters = starters
         self._watched = -1, now()
+        self._pruned_on: date | None = None
         self._clicks = threading.Lock()
         self._last_click: tuple[RunRequest | None, str, float] = None, "", 0.0
         self._live = LiveConfig(config, self._reconfigure)
@@ -102,6 +107,7 @@ class Service:
         self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
         self.scheduler.every(WATCH_SECONDS, self._watch_if_due)
         self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
+        self.scheduler.every(TIDY_SECONDS, self._tidy)
         self.scheduler.start()
 
     def close(self) -> None:
@@ -187,13 +193,28 @@ class Service:
             self._watched = self.db.writes, now()
             self.watch(now())
 
+    def _tidy(self) -> None:
+        """Work that can wait until it disturbs no run."""
+        if any(run.status == "running" and run.worker == platform.node() for run in runs.pending(self.db)):
+            return
+        until = time.monotonic() + 5
+        while time.monotonic() < until and unjudged(self.db):  # what an import that was stopped has left
+            importing.judge_next(self.db, self.config)
+        if (days := self.config.keep_raw_days) and self._pruned_on != now().date():
+            prune(self.db, self.home, days)
+            self._pruned_on = now().date()
+
     def _benchmarks(self) -> list[Benchmark]:
         return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())
 
     def _reconfigure(self, config: Config) -> None:
         self.roster.configure(config)
         self._dispatcher.configure(config)
+        before = {each.name for each, _ in self.scheduler.schedules}
         self.scheduler.reschedule(self._benchmarks())
+        for name in before - {each.name for each, _ in self.scheduler.schedules}:
+            with self.db.transaction():
+                self._cancel_outdated(name, [])
 
     def _queue(self, request: RunRequest, trigger: Trigger, repeated: Run | None = None) -> list[str]:
         run, job = prepare(request, self.config, trigger)
@@ -204,6 +225,8 @@ class Service:
         kinds = kinds_for(run, self.workers(), self.config) if run.needs.get("hardware") == EACH else []
         copies = [replace(run, run_id=new_id(run.queued_at), needs=run.needs | {"hardware": kind}) for kind in kinds]
         with self.db.transaction():
+            if trigger == "schedule":
+                self._cancel_outdated(run.benchmark, copies or [run])
             new = [each for each in copies or [run] if not queued_twin(self.db, each)]
             if trigger not in SCHEDULED + RERUNS and runs.queue_length(self.db) + len(new) > MAX_QUEUED:
                 raise QueueFull(f"the queue is full, at {MAX_QUEUED:,} runs. Wait, or cancel some.")
@@ -211,6 +234,14 @@ class Service:
                 runs.enqueue(self.db, each, job.to_json())
         self._dispatcher.wake()
         return [each.run_id for each in new]
+
+    def _cancel_outdated(self, benchmark: str, wanted: Sequence[Run]) -> None:
+        """A scheduled run that nothing can take must not keep a corrected one out of the queue."""
+        for old in runs.pending(self.db):
+            is_current = any((old.settings, old.needs) == (new.settings, new.needs) for new in wanted)
+            if (old.benchmark, old.status, old.trigger) == (benchmark, "queued", "schedule") and not is_current:
+                reason = "Its benchmark or its workers changed while it waited."
+                record(self.db, old, Outcome("cancelled", reason), self.config)
 
     def _queue_scheduled(self, benchmark: Benchmark) -> None:
         request = RunRequest(benchmark.suite, benchmark.name, benchmark.settings, needs=benchmark.needs)

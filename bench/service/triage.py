@@ -8,7 +8,7 @@ from bench.service.config import Config
 from bench.spec.errors import InputError, unknown
 from storage import alerts, runs
 from storage.database import Database
-from storage.records import OPEN, AlertState, now
+from storage.records import FINAL, OPEN, AlertState, now
 
 MAX_NOTE = 2000
 # Reopening hands the alert back to the judges, who then set its state.
@@ -31,7 +31,7 @@ def triage(db: Database, alert_ids: Sequence[str], action: object, note: object,
         for alert_id in alert_ids:
             if not (alert := alerts.find(db, alert_id)) or alert.kind == "improvement":
                 raise InputError(f"there is no alert {alert_id!r}.")
-            if alert.state not in (*OPEN, *alerting.FINAL):
+            if alert.state not in (*OPEN, *FINAL):
                 raise InputError(f"the alert {alert_id} has closed by itself, as {alert.state}, and needs no decision.")
             decided = replace(alert, state=ACTIONS[action], note=note.strip() or alert.note, triaged_at=now())
             alerts.save(db, [decided])

@@ -8,8 +8,9 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from bench.spec.errors import InputError, unknown
+from bench.spec.imported import OF_OTHER_TOOLS, PLAIN_SUITE
 from bench.spec.suite import Metric, Suite
-from storage.records import Run
+from storage.records import Better, Run, Series
 
 GROUP = "inferwatch.suites"
 
@@ -46,8 +47,29 @@ def _declaration(name: str, source: str) -> Suite[Any]:
 
 def find_metric(run: Run, name: str, params: Collection[str] = ()) -> Metric:
     """A metric's declaration at those parameters, or a bare one for results whose suite is no longer installed."""
+    if run.trigger == "import":
+        return _imported(run, name, *run.units.get(name, ("", None)))
     with contextlib.suppress(InputError):
         suite = load_suite(run.suite, run.settings)
         if metric := suite.metric(name):
             return replace(metric, headline=False, judge=None) if set(params) & set(suite.breakdowns) else metric
     return Metric(name, name, "", None, None, "", headline=True)
+
+
+def metric_of(run: Run, series: Series) -> Metric:
+    """Of a series of that run's workload, in which the run itself may have no result."""
+    if run.trigger == "import":
+        return _imported(run, series.metric, series.unit, series.better)
+    return find_metric(run, series.metric, series.params)
+
+
+def tool_metric(name: str) -> Metric | None:
+    """What other tools' figures are mapped onto."""
+    served = load_suite("throughput").served
+    return OF_OTHER_TOOLS.get(name) or (served.metric(name) if served else None)
+
+
+def _imported(run: Run, name: str, unit: str, better: Better | None) -> Metric:
+    if run.suite != PLAIN_SUITE and (metric := tool_metric(name)):
+        return metric
+    return Metric(name, name, unit, better, "timing" if better else None, "From an imported file.", headline=True)

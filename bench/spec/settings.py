@@ -15,8 +15,9 @@ T = TypeVar("T")
 # What a value can make a worker touch. model: a hub model or a folder. One of FILES: a file of that kind. declared:
 # anything else that only the config or the local command line may name. trust: a model's own code or a key, which is
 # granted together with the model or the address that it is for.
-Reach = Literal["model", "prompts", "problems", "corpus", "queries", "judgments", "declared", "trust"]
-FILES: tuple[Reach, ...] = ("prompts", "problems", "corpus", "queries", "judgments")
+File = Literal["prompts", "problems", "corpus", "queries", "judgments"]
+Reach = Literal["model", File, "declared", "trust"]
+FILES = typing.get_args(File)
 
 # Of every setting, unless it has a narrower limit.
 MAX_NUMBER = 10**9

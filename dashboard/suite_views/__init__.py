@@ -26,4 +26,9 @@ def place(suite: str) -> int:
 def show(run: Run) -> None:
     results = [result for _, result in history.results(service().db, run.run_id)]
     widgets.verdicts(run)
-    _VIEWS.get(run.suite, Shown.figures)(Shown(run, results))
+    if run.pruned:
+        widgets.notice(
+            "pruned", "gray", "Its samples, details and log have been removed, so only its figures are shown."
+        )
+    has_records = not run.pruned and run.trigger != "import"
+    (_VIEWS.get(run.suite, Shown.figures) if has_records else Shown.figures)(Shown(run, results))

@@ -117,7 +117,7 @@ def schedule(settings: dict[str, object]) -> None:
 st.title("New run", anchor=False)
 linked_run = runs.find(db, st.query_params.get("target", "").removeprefix(RUN))
 earlier = [*browsing.search(db, limit=EARLIER_RUNS), *filter(None, [linked_run])]
-earlier_runs = {RUN + run.run_id: run for run in earlier if run.suite in suite_names()}
+earlier_runs = {RUN + run.run_id: run for run in earlier if run.suite in suite_names() and run.trigger != "import"}
 targets = {name: f"Suite: {words.suite(name)}" for name in sorted(suite_names(), key=lambda name: name != "throughput")}
 targets |= {name: f"Benchmark: {name}" for name in config.benchmarks}
 targets |= {key: f"Run: {widgets.run_label(run)}" for key, run in earlier_runs.items()}

@@ -88,9 +88,14 @@ def choose_example() -> None:
 st.title("SQL", anchor=False)
 editor, schema = st.columns([3, 1], gap="large")
 with schema, st.container(height=372, border=False, gap="xsmall"):
-    for view, columns in sorted(browsing.columns(service().db).items(), key=lambda each: each[0] != "results"):
-        with st.expander(view):
-            widgets.plain_table((), [(name, markup.quiet(kind.lower())) for name, kind in columns])
+    for view in browsing.views(service().db):
+        with st.expander(view.name):
+            st.caption(view.comment)
+            rows = [
+                markup.over(markup.joined([name, markup.quiet(kind.lower())], " "), comment.replace("`", ""))
+                for name, kind, comment in view.columns
+            ]
+            widgets.plain_table((), [(row,) for row in rows])
 with editor:
     st.selectbox(
         "Examples",

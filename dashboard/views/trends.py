@@ -5,7 +5,7 @@ from datetime import date
 import streamlit as st
 
 from bench.service.reports import bounds
-from bench.spec.registry import find_metric
+from bench.spec.registry import metric_of
 from dashboard import alert_cards, linked, markup, trends, widgets, words
 from dashboard.charts.trend import trend_chart
 from dashboard.state import service
@@ -62,7 +62,9 @@ all_series = [series for each in workloads for series in history.series_of_workl
 if not all_series:
     st.info("The runs of this benchmark gave no results.")
     st.stop()
-metrics = {series.metric: find_metric(everything[series.workload_id], series.metric) for series in all_series[::-1]}
+metrics = {
+    series.metric: metric_of(everything[series.workload_id], replace(series, params={})) for series in all_series[::-1]
+}
 ordered = sorted(
     dict.fromkeys(series.metric for series in all_series),
     key=lambda name: not (metrics[name].headline and metrics[name].judge),

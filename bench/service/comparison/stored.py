@@ -14,6 +14,7 @@ from bench.service.comparison import rows
 from bench.service.comparison.rows import Comparison, Row
 from bench.service.config import Config
 from bench.service.judging import counts, rule_for
+from bench.service.pins import has_pin
 from bench.spec.display import when
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
@@ -106,6 +107,8 @@ def _with_state(db: Database, found: Comparison, compared: list[Run]) -> Compari
 def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, timing: JudgeTiming) -> Comparison:
     if (found := _with_state(db, empty, [baseline, candidate])).error:
         return found
+    if pruned := [run for run in (baseline, candidate) if run.pruned and has_pin(run)]:
+        return replace(found, warnings=[f"The outputs of {pruned[0].run_id} have been pruned. Name a later run."])
     ignored = rows.varied(baseline, candidate)
     old, new = (rows.gating(run, _results(db, run, baseline), ignored) for run in (baseline, candidate))
     common, judged = [key for key in old if key in new], list(rows.one_sided(baseline, old, new))
@@ -127,6 +130,8 @@ def _compared(db: Database, empty: Comparison, baseline: Run, candidate: Run, ti
 def _results(db: Database, run: Run, baseline: Run) -> list[Result]:
     """With its outputs held to the baseline's, in place of the pinned run's."""
     stored = [result for _, result in history.results(db, run.run_id) if not find_metric(run, result.metric).pinned]
+    if not has_pin(run):
+        return stored
     return stored + rows.outputs_against(run, runs.details(db, run.run_id), runs.details(db, baseline.run_id))
 
 

@@ -1,7 +1,8 @@
 """One run on a worker, as a Dask task. It reserves what the run needs, fetches the job, and reports until the end.
 
 Every call goes from the worker to the service, so a worker needs no open port. A report is a JSON object with one of
-`wait`, `unfit`, `reserved`, `progress` and `outcome`. The reply has the `job` once, `cancel`, or `gone`.
+`wait`, `unfit`, `reserved`, `progress`, `sending` (the bytes to come) and `outcome`.
+The reply has the `job` once, `cancel`, or `gone`.
 """
 
 import json
@@ -26,7 +27,7 @@ from bench.service.slots import Slots
 from bench.service.workers import LocalSeat
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, RunError
-from bench.spec.events import Progress
+from bench.spec.events import Progress, Resolved
 from bench.spec.job import Job
 from bench.spec.registry import load_suite
 from bench.spec.servers import Server
@@ -50,7 +51,7 @@ class Post:
     home: Home
     logs: Path
     gpus: Sequence[Gpu]
-    call: Callable[[str, str, bytes], dict[str, Any]]  # sends an errand's id, its report and more of its log
+    call: Callable[[str, dict[str, Any], bytes], dict[str, Any]]  # sends an errand's id, its report and more of its log
     leaving: bool = False  # the worker was told to stop, so its runs go back to the queue
     cut_off: bool = False  # the connection has gone, so its runs are lost
     under_way: set[threading.Event] = field(default_factory=set)  # each stops one errand
@@ -60,12 +61,13 @@ class Post:
             stop.set()
 
 
-def order_for(run: Run, gpus: Sequence[Gpu], config: Config) -> str:
+def order_for(run: Run, worker: str, gpus: Sequence[Gpu], config: Config) -> str:
     """With only the declarations that the run uses: others may hold secrets that are not this worker's business."""
     slots = Slots((), config.servers, config.environments)
     servers = [each.name for each in (slots.server_of(run.settings), slots.baseline_of(run.settings)) if each]
     return json.dumps({
         "name": f"{run.benchmark} ({run.run_id})",
+        "worker": worker,
         "suite": run.suite,
         "settings": run.settings,
         "gpus": [gpu.uuid for gpu in gpus],
@@ -79,7 +81,7 @@ def attend(errand_id: str, order: str) -> None:
     stop = threading.Event()
 
     def report(output: bytes = b"", **news: object) -> dict[str, Any]:
-        if post.cut_off or (reply := post.call(errand_id, json.dumps(news), output)).get("gone"):
+        if post.cut_off or (reply := post.call(errand_id, news, output)).get("gone"):
             raise Disconnected
         return reply
 
@@ -88,7 +90,7 @@ def attend(errand_id: str, order: str) -> None:
         _attend(post, json.loads(order), stop, report)
     except Disconnected:
         pass
-    except Exception:  # the service finds out from our silence
+    except Exception:  # the service finds out when the task ends
         log.exception("A run failed in the worker")
     finally:
         post.under_way.remove(stop)
@@ -109,13 +111,17 @@ def _attend(post: Post, order: Mapping[str, Any], stop: threading.Event, report:
             time.sleep(FETCH_SECONDS)
         log.info("Started %s", order["name"])
         outcome = _execute(seat, given, path, stop, report)
+        if (server := seat.reservation.server) and server.url and server.is_local:  # each worker's is another
+            outcome.events.append(Resolved(identity={"localhost": order["worker"]}))
     except Disconnected:
         log.warning("Stopped %s, since the service no longer waits for it", order["name"])
         raise
     finally:
         seat.release()  # before the service hears of the end, and offers the next run
         path.unlink(missing_ok=True)
-    report(outcome=outcome.to_json())
+    ending = outcome.to_json()
+    report(sending=sum(map(len, ending["events"])))
+    report(outcome=ending)
     log.info("%s: %s", order["name"], outcome.error or outcome.status)
 
 

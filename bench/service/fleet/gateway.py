@@ -87,7 +87,7 @@ class Gateway:
 
         with contextlib.ExitStack() as held:
             held.callback(release)
-            seat, order = RemoteSeat(name, release), errand.order_for(run, option.gpus, config)
+            seat, order = RemoteSeat(name, release), errand.order_for(run, name, option.gpus, config)
             self._loop.call_soon_threadsafe(self._send, member, errand_id, seat, order)
             try:
                 if reason := seat.refusal(ANSWER_SECONDS):
@@ -162,6 +162,11 @@ class Gateway:
     async def _drop_the_absent(self) -> None:
         patience = self._config().worker_timeout.total_seconds()
         for member in list(self._members.values()):
+            for seat, future in member.seats.values():
+                if future.done():  # which, unless it has failed, is after its last report
+                    seat.lose("failed or was cut off")
+                elif seat.silent_seconds() > patience:
+                    seat.lose(f"fell silent for {patience:g} s")
             if member.dask_address not in self._scheduler.workers:
                 self._drop(member, "was killed or cut off")
             elif time.monotonic() - member.heard_at > patience:

@@ -76,6 +76,7 @@ class _Connection:
         self._calls: set[asyncio.Task[Any]] = set()
         self._dask: distributed.Worker = None
         self._service = rpc(self._address, connection_args=self._security.get_connection_args("worker"), timeout=1)
+        self._patience = JOIN_SECONDS
         self.has_joined = False
 
     async def hold(self, leaving: asyncio.Event) -> None:
@@ -94,13 +95,13 @@ class _Connection:
         )
         self._dask.inferwatch_post = self._post
         await asyncio.wait_for(self._dask.start(), JOIN_SECONDS)
-        patience, greeted_at = JOIN_SECONDS, -float("inf")
+        greeted_at = -float("inf")
         while not (self._post.leaving and not self._post.under_way):
             if self._dask.status != distributed.Status.running:
                 raise RunError("the service closed the connection")
-            if time.monotonic() - greeted_at > patience / 6:
-                patience, greeted_at = await asyncio.wait_for(self._greet(), patience), time.monotonic()
-                self._post.home.mark_joined(self._worker.name, patience)
+            if time.monotonic() - greeted_at > self._patience / 6:
+                self._patience, greeted_at = await asyncio.wait_for(self._greet(), self._patience), time.monotonic()
+                self._post.home.mark_joined(self._worker.name, self._patience)
             if not self.has_joined:
                 log.info("Joined as %s, with %s", self._worker.name, "; ".join(self._worker.devices))
                 self.has_joined = True
@@ -133,20 +134,23 @@ class _Connection:
             raise RunError(reply["refusal"])
         return float(reply["patience"])
 
-    def _call(self, errand_id: str, news: str, output: bytes) -> dict[str, Any]:
+    def _call(self, errand_id: str, news: dict[str, Any], output: bytes) -> dict[str, Any]:
         """From an errand's thread."""
+
+        seconds = self._patience if "progress" in news else TRANSFER_SECONDS
+        text = json.dumps(news)
 
         async def call() -> dict[str, Any]:
             task = asyncio.current_task()
             assert task is not None
             self._calls.add(task)
             try:
-                return dict(await self._service.inferwatch_report(errand_id=errand_id, news=news, output=output))
+                return dict(await self._service.inferwatch_report(errand_id=errand_id, news=text, output=output))
             finally:
                 self._calls.remove(task)
 
         try:
-            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call(), TRANSFER_SECONDS), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call(), seconds), self._loop).result()
         except Exception as error:
             raise Disconnected from error
 
@@ -164,6 +168,6 @@ def _explain(error: BaseException) -> str:
         return "what answers there speaks no TLS. The address must have the workers' port, and not the dashboard's"
     if isinstance(error, TimeoutError):
         return "the service does not answer"
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) or "IOStream" in told:  # the second: a forwarder closed it at once
         return "the service is not running, or its port cannot be reached"
     return repr(error)

@@ -15,8 +15,7 @@ from bench.spec.events import Progress
 from bench.spec.job import Job
 from storage.records import now
 
-POLL_SECONDS = 0.2
-SILENT_SECONDS = 900.0  # of an errand whose worker still answers
+SLOWEST_BYTES_PER_S = 500_000  # for a job or an outcome, during which no report comes
 
 
 class RemoteSeat:
@@ -30,6 +29,9 @@ class RemoteSeat:
         self._log: Path | None = None
         self._cancel = threading.Event()
         self._on_progress: Callable[[Progress], None] = lambda _: None
+
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self._heard_at
 
     def refusal(self, seconds: float) -> str | None:
         """Why the run has to wait, if the worker has not reserved for it.
@@ -49,9 +51,7 @@ class RemoteSeat:
         started_at = now()
         self._log, self._cancel, self._on_progress = log, cancel, on_progress
         self._job = {"job": job.to_json(), "prepare": prepare}
-        while not self._ended.wait(POLL_SECONDS):
-            if time.monotonic() - self._heard_at > SILENT_SECONDS:
-                self.lose("stopped reporting on it")
+        self._ended.wait()
         if "lost" in self._ending:
             return Outcome("lost", f"The worker {self.worker} {self._ending['lost']} while this ran.")
         return replace(Outcome.from_json(self._ending), started_at=started_at, finished_at=now())
@@ -59,6 +59,7 @@ class RemoteSeat:
     def hear(self, news: str, output: bytes) -> dict[str, Any]:
         """The reply to a report."""
         report, self._heard_at = json.loads(news), time.monotonic()
+        self._heard_at += report.get("sending", 0) / SLOWEST_BYTES_PER_S
         if self._ended.is_set():
             return {"gone": True}
         if not self._answered.is_set():
@@ -72,7 +73,7 @@ class RemoteSeat:
             self._ending = report["outcome"]
             self._ended.set()
         if job := self._job:
-            self._job = None
+            self._job, self._heard_at = None, self._heard_at + len(job["job"]) / SLOWEST_BYTES_PER_S
             return job
         return {"cancel": self._cancel.is_set()}
 

@@ -1,0 +1,197 @@
+import hashlib
+import json
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, cast, get_args
+from urllib.parse import urlencode
+
+from bench.cli.options import config_for, open_data, pairs
+from bench.cli.terminal import inert, print_table, tell
+from bench.importers.dates import Dates
+from bench.importers.results.measurement import Options
+from bench.importers.results.reading import NoResultFile, Parcel, read_results
+from bench.service import importing
+from bench.service.client import Client, access
+from bench.service.config import Config, parse_zone
+from bench.service.home import Home
+from bench.service.requests import RunRequest, new_id
+from bench.spec.display import when
+from bench.spec.errors import InputError, at
+from storage.records import Better, now
+
+MAX_SKIPPED = 5  # that are named
+
+
+def main(arguments: Namespace) -> int:
+    if sum(map(bool, (arguments.paths, arguments.list, arguments.remove))) != 1:
+        raise InputError("give files or folders to import; or --list; or --remove ID.")
+    home = open_data(arguments)
+    config = config_for(arguments, home)
+    if arguments.list:
+        return _list(home, as_json=arguments.json)
+    if arguments.remove:
+        return _remove(home, config, arguments.remove, dry_run=arguments.dry_run)
+    options, import_id = _options(arguments, config), new_id(now())
+    reports, skipped, parcels = [], [], []
+    for path, is_named in _files(arguments.paths):
+        try:
+            parcel, report = _import(home, path, options, import_id, dry_run=arguments.dry_run)
+            parcels.append(parcel)
+        except InputError as error:
+            if isinstance(error, NoResultFile) and not is_named:
+                skipped.append(str(path))
+                continue
+            report = {"file": str(path), "error": str(error)}
+        reports.append(report)
+        _show(report, as_json=arguments.json)
+    if not reports:
+        raise InputError(f"there is no result file in {', '.join(arguments.paths)}. Name one to see why it is none.")
+    for note in _notes(parcels, skipped, options, has_zone=bool(arguments.timezone)):
+        tell(f"Note: {note}")
+    is_stored = not arguments.dry_run and any(each.get("runs") or each.get("results") for each in reports)
+    if is_stored:
+        tell(f"Stored as import {import_id}. To take it out again: inferwatch import --remove {import_id}")
+        _judge(home, config)
+    else:
+        tell("A dry run: nothing was stored." if arguments.dry_run else "Nothing was stored.")
+    if arguments.json:
+        print(
+            json.dumps({"import_id": import_id if is_stored else None, "files": reports, "skipped": skipped}, indent=2)
+        )
+    return 2 if any(each["error"] for each in reports) else 0
+
+
+def _options(arguments: Namespace, config: Config) -> Options:
+    zone = parse_zone(arguments.timezone) if arguments.timezone else config.zone
+    with at("--date"):
+        (dates := Dates(zone, arguments.date_order)).settle_order([arguments.date or ""])
+        date = dates.parse(arguments.date) if arguments.date else None
+    named = {name: getattr(arguments, name) for name in ("benchmark", "hardware", "model", "commit", "branch")}
+    labels, better = pairs("--label", arguments.label), pairs("--better", arguments.better)
+    RunRequest(labels=labels | {name: value for name, value in named.items() if value})  # which checks each text
+    if not {*better.values()} <= {*get_args(Better)}:
+        raise InputError("--better takes METRIC=higher or METRIC=lower.")
+    decimal, directions = {"point": ".", "comma": ","}.get(arguments.decimal), cast(dict[str, Better], better)
+    return Options(
+        zone,
+        date,
+        arguments.date_order,
+        decimal,
+        **named,
+        labels=labels,
+        better=directions,
+        ignored=tuple(arguments.ignore),
+    )
+
+
+def _files(given: Sequence[str]) -> Iterator[tuple[Path, bool]]:
+    """Each with whether it was named, and not just found in a folder."""
+    for path in (Path(each).expanduser() for each in given):
+        if not path.is_dir():
+            yield path, True
+            continue
+        for found in sorted(path.rglob("*")):
+            if found.is_file() and not any(part.startswith(".") for part in found.relative_to(path).parts):
+                yield found, False
+
+
+def _import(
+    home: Home | Client, path: Path, options: Options, import_id: str, *, dry_run: bool
+) -> tuple[Parcel, dict[str, Any]]:
+    with tempfile.TemporaryDirectory(prefix="inferwatch-import-") as scratch:
+        parcel = read_results(path, options, Path(scratch))
+        with (path if path.is_file() else parcel.path).open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        name = str(path).encode(errors="replace").decode()
+        about = {"import_id": import_id, "file": name, "format": parcel.format, "checksum": checksum}
+        # Under a plain name: DuckDB would take a * or [ in one for a pattern.
+        (link := Path(scratch, "parcel.parquet")).symlink_to(parcel.path.resolve())
+        with access(home) as owner:
+            if isinstance(owner, Client):
+                counts = owner.upload("/imports", urlencode(about | {"dry_run": "1" * dry_run}), link)
+            else:
+                counts = importing.store(owner, link, about, dry_run=dry_run)
+    notes = list(parcel.notes)
+    if (earlier := counts.pop("earlier_import")) and counts["results"]:
+        notes.append(f"The import {earlier} has the same file, with other options. If that was wrong, remove it.")
+    return parcel, {"file": str(path), "format": parcel.format, "error": None, **counts, "notes": notes}
+
+
+def _show(report: Mapping[str, Any], *, as_json: bool) -> None:
+    if report["error"]:
+        tell(f"Error: {report['file']}: {report['error']}")
+        return
+    new = ", ".join(
+        f"{report[name]:,} {name.removesuffix('s') if report[name] == 1 and name != 'series' else name}"
+        for name in ("runs", "results", "series")
+    )
+    parts = [f"new: {new}"] * bool(report["runs"] or report["results"])
+    parts += [f"{report['known_results']:,} results were there already"] * bool(report["known_results"])
+    if not as_json:
+        print(inert(f"{report['file']} ({report['format']}): {'; '.join(parts) or 'nothing is new'}"), flush=True)
+    for note in report["notes"]:
+        tell(f"Note: {report['file']}: {note}")
+
+
+def _notes(parcels: Sequence[Parcel], skipped: Sequence[str], options: Options, *, has_zone: bool) -> Iterator[str]:
+    if not has_zone and any(each.used_zone for each in parcels):
+        yield f"Times without a zone were read as {options.zone}. --timezone names another."
+    for tool in dict.fromkeys(each.format for each in parcels):
+        found = [settings for each in parcels if each.format == tool for settings in each.settings]
+        for name in {name for settings in found for name in settings} - {"model", *options.ignored}:
+            if len(found) >= 5 and len({repr(each.get(name)) for each in found}) == len(found):
+                yield f"{name} differs in every run, and splits the series. If it is no setting, add --ignore {name}."
+    if skipped:
+        more = f" and {len(skipped) - MAX_SKIPPED} more" * (len(skipped) > MAX_SKIPPED)
+        yield f"These are no result files, and were passed over: {', '.join(skipped[:MAX_SKIPPED])}{more}."
+
+
+def _judge(home: Home | Client, config: Config) -> None:
+    """A workload at a time, so that others get to the database between. If this is stopped, the service goes on."""
+    left, said_at = 1, time.monotonic()
+    while left:
+        with access(home) as owner:
+            until = time.monotonic() + 2
+            while left and time.monotonic() < until:
+                left = (
+                    owner.call("POST", "/imports/judge")["left"]
+                    if isinstance(owner, Client)
+                    else importing.judge_next(owner, config)
+                )
+        if left and time.monotonic() > said_at + 5:
+            said_at = time.monotonic()
+            tell(f"Looking for changes: {left:,} setups are left")
+
+
+def _list(home: Home | Client, *, as_json: bool) -> int:
+    with access(home) as owner:
+        found = owner.call("GET", "/imports")["imports"] if isinstance(owner, Client) else importing.listed(owner)
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return 0
+    rows = [
+        (
+            e["import_id"],
+            when(datetime.fromisoformat(e["imported_at"])),
+            *(f"{e[n]:,}" for n in ("runs", "results", "files")),
+            e["first_file"],
+        )
+        for e in found
+    ]
+    print_table(("import", "at", "runs", "results", "files", "first file"), rows, numeric=(2, 3, 4))
+    return 0
+
+
+def _remove(home: Home | Client, config: Config, import_id: str, *, dry_run: bool) -> int:
+    with access(home) as owner:
+        if isinstance(owner, Client):
+            gone = owner.call("DELETE", f"/imports/{import_id}", {"dry_run": dry_run})
+        else:
+            gone = importing.remove(owner, import_id, dry_run=dry_run)
+    print(f"{'Would remove' if dry_run else 'Removed'} {gone['runs']:,} runs and {gone['results']:,} results.")
+    _judge(home, config)
+    return 0

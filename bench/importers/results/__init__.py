@@ -1,0 +1,1 @@
+"""Other tools' result files, and our own exports."""

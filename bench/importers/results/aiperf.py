@@ -1,0 +1,90 @@
+"""AIPerf's profile_export_aiperf.json. Its inter-token latency is our time per token."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from bench.importers.results.fields import flattened, plain, sorted_out, without
+from bench.importers.results.measurement import (
+    Measurement,
+    Reading,
+    figure,
+    judged_by_failures,
+    latencies,
+    totals,
+)
+from bench.spec.errors import InputError, at
+from bench.suites.throughput.load.summary import TAILS
+from storage.records import Params
+
+_LATENCIES = {
+    "time_to_first_token": "ttft",
+    "ttft": "ttft",
+    "inter_token_latency": "tpot",
+    "inter_chunk_latency": "chunk_gap",
+    "request_latency": "e2e",
+}
+_MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3}
+_MEANS = {
+    "output_tokens_per_s": "output_token_throughput",
+    "requests_per_s": "request_throughput",
+    "goodput_per_s": "goodput",
+    "mean_prompt_tokens": "input_sequence_length",
+    "mean_output_tokens": "output_sequence_length",
+}
+_NO_SETTING = re.compile(r"(output|artifacts|gpu_telemetry.*|server_metrics.*|otel|mlflow|runtime|logging)(\..*)?")
+_NAMED = {
+    "model": ("endpoint.model_names", "models.items.name"),
+    "url": ("endpoint.url", "endpoint.urls"),
+    "concurrency": ("loadgen.concurrency", "phases.concurrency"),
+    "rate": ("loadgen.request_rate", "phases.rate"),
+}
+
+
+def recognises(record: Mapping[str, Any]) -> bool:
+    return "input_config" in record and any(key in record for key in ("records", "request_count", "error_summary"))
+
+
+def from_json(records: Iterable[tuple[str, Mapping[str, Any]]], reading: Reading) -> Iterator[Measurement]:
+    for place, record in records:
+        with at(place):
+            yield _run(record, reading)
+
+
+def _run(record: Mapping[str, Any], reading: Reading) -> Measurement:
+    metrics, config = record.get("records") or record, dict(record["input_config"] or {})
+
+    def of(name: str, statistic: str = "avg") -> float | None:
+        return figure((metrics.get(name) or {}).get(statistic))
+
+    if phases := config.get("phases"):
+        config["phases"] = [
+            each for each in phases if not each.get("exclude_from_results") and each.get("name") != "warmup"
+        ]
+    fields = without(config, _NO_SETTING)
+    named = {
+        name: next(filter(None, [fields.pop(each, None) for each in places]), None) for name, places in _NAMED.items()
+    }
+    point: Params = {name: plain(value) for name in ("concurrency", "rate") if (value := named.pop(name))}
+    done, failed = int(of("request_count") or 0), int(of("error_request_count") or 0)
+    figures = {ours: of(theirs) for ours, theirs in _MEANS.items()}
+    results = list(
+        totals(figures | {"user_tokens_per_s": of("output_token_throughput_per_user", "p50")}, done, failed, point)
+    )
+    for theirs, ours in _LATENCIES.items():
+        if of(theirs) is not None:
+            if not (scale := _MILLISECONDS.get(unit := metrics[theirs].get("unit"))):
+                raise InputError(f"{theirs} is in {unit!r}, which is no unit of time that is known here.")
+            found = {p: scale * value for p in (50, *TAILS) if (value := of(theirs, f"p{p}")) is not None}
+            results += latencies(
+                ours, found, int(of(theirs, "count") or 0) or (None if ours == "chunk_gap" else done), point
+            )
+    given = sorted_out(fields | named | {"engine": "openai", "aiperf_version": record.get("aiperf_version")})
+    if watched := {value for name, value in flattened(record.get("telemetry_data")) if name.endswith(".gpu_name")}:
+        given.facts["watched_gpus"] = ", ".join(sorted(watched))  # which need not be the server's
+    started_at = reading.when(of("min_request_timestamp") or record.get("start_time"))  # the second has no zone
+    run = Measurement(started_at, given, results, seconds=of("benchmark_duration"))
+    if record.get("was_cancelled"):
+        run.results, run.error = [], "It was cancelled before its end."
+        return run
+    return judged_by_failures(run, done, failed)

@@ -1,0 +1,80 @@
+"""Sorts a file's fields into settings, which make a series, and facts, which may explain a change in one.
+
+Whatever is not known to be something else is a setting: two series too many mislead less than one of unlike things.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench.spec.secrets import is_secret_name, redacted, secrets_in
+
+_FACT = re.compile(
+    r"(.*[._])?(version|commit|sha|build_number|revision|hostname|time_?stamp|seed|seed\.value|seed\.kind)|"
+    r"build|driver|image|host|user|notes?|comments?|date|(start|end)_time|(run|job|benchmark)_id|uuid"
+)
+_PRIVATE = re.compile(r"(.*\.)?(.*headers?|authorization|cli_command)(\..*)?")
+_OFF = (0, "none")
+
+
+def is_fact(name: str) -> bool:
+    return bool(_FACT.fullmatch(name))
+
+
+def plain(value: Any) -> Any:
+    """In one spelling, whether it came as JSON or as text."""
+    if isinstance(value, str):
+        text = value.strip()
+        if text.lower() in ("true", "false"):
+            return int(text.lower() == "true")
+        if not re.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", text, re.ASCII):
+            return redacted(text, secrets_in(text, {}))
+        value = float(text)
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value if abs(value) < float("inf") else str(value)
+    return int(value) if isinstance(value, bool) else value
+
+
+def flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """With dotted names, and without keys and headers."""
+    if is_secret_name(name) or _PRIVATE.fullmatch(name):
+        return
+    if isinstance(value, Mapping):
+        for key, each in value.items():
+            yield from flattened(each, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, list) and len(value) == 1:
+        yield from flattened(value[0], name)
+    elif isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+        yield from flattened(dict(enumerate(value)), name)
+    elif isinstance(value, list):
+        yield name, plain(json.dumps(value)) if value else None
+    else:
+        yield name, value
+
+
+@dataclass(frozen=True)
+class Fields:
+    settings: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    # Settings that are off, or at their default. They make no series, since a new build adds such.
+    neutral: dict[str, Any] = field(default_factory=dict)
+
+
+def sorted_out(fields: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Fields:
+    found = Fields()
+    for name, given in flattened(fields):
+        if (value := plain(given)) in (None, ""):
+            continue
+        if is_fact(name):
+            found.facts[name] = given.strip() if isinstance(given, str) and not isinstance(value, str) else value
+        elif value in ([defaults[name]] if defaults and name in defaults else _OFF):
+            found.neutral[name] = value
+        else:
+            found.settings[name] = value
+    return found
+
+
+def without(fields: Mapping[str, Any], pattern: re.Pattern[str]) -> dict[str, Any]:
+    return {name: value for name, value in flattened(fields) if not pattern.fullmatch(name)}

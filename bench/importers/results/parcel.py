@@ -1,0 +1,132 @@
+"""Turns measurements into runs and series, and writes them in the form of an export."""
+
+import json
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path, PurePath
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from bench.importers.results.measurement import Measurement, Options
+from bench.spec.imported import PLAIN_SUITE
+from bench.spec.registry import tool_metric
+from bench.spec.series import digest, series_id
+from storage.exporting import COLUMNS
+from storage.migrate import newest_format
+from storage.records import MAIN_BRANCH
+
+PLAIN = "CSV"
+BATCH_ROWS = 50_000
+_TYPES = {"VARCHAR": "string", "DOUBLE": "float64", "INTEGER": "int32", "TIMESTAMP": "timestamp[us]"}
+SCHEMA = pyarrow.schema([(name, _TYPES[kind]) for name, kind in COLUMNS.items()])
+_as_json = json.JSONEncoder(allow_nan=False).encode
+
+
+def write_parcel(measurements: Iterable[Measurement], tool: str, source: str, options: Options, target: Path) -> None:
+    packer, rows = _Packer(tool, source, options), [{"record": "export", "data": _as_json({"format": newest_format()})}]
+    with pyarrow.parquet.ParquetWriter(target, SCHEMA) as writer:
+        for each in sorted(measurements, key=lambda each: each.started_at):  # so that DuckDB can skip by time
+            rows += packer.rows(each)
+            if len(rows) >= BATCH_ROWS:
+                writer.write_table(_table(rows))
+                rows = []
+        writer.write_table(_table(rows))
+
+
+def _table(rows: list[dict[str, Any]]) -> Any:
+    return pyarrow.Table.from_struct_array(pyarrow.array(rows, pyarrow.struct(SCHEMA)))
+
+
+class _Packer:
+    def __init__(self, tool: str, source: str, options: Options) -> None:
+        self._tool, self._source, self._options = tool, source, options
+        self._suite = PLAIN_SUITE if tool == PLAIN else "throughput"
+        self._workloads: dict[str, str] = {}
+        self._series: dict[tuple[str, str, str], tuple[str, str]] = {}  # the id, and the parameters as JSON
+        self._taken: dict[str, int] = {}
+
+    def rows(self, found: Measurement) -> list[dict[str, Any]]:
+        run = self._run(found)
+        run_id, workload_id = run["run_id"], run["workload_id"]
+        if not run_id:
+            return []
+        rows: list[dict[str, Any]] = [{"record": "run", "run_id": run_id}]
+        for position, result in enumerate(found.results):
+            metric, key = result.metric, (workload_id, result.metric, repr(result.params))
+            if key not in self._series:
+                self._series[key] = series_id(workload_id, metric, result.params), _as_json(result.params)
+            if found.units:
+                unit, better = found.units[metric]
+            else:
+                declared = tool_metric(metric)
+                assert declared is not None, metric
+                unit, better = declared.unit, declared.better
+            run["units"][metric] = unit, better
+            series, params = self._series[key]
+            rows.append({
+                "record": "result", "run_id": run_id, "position": position, "series_id": series, "metric": metric,
+                "params": params, "value": result.value, "unit": unit, "better": better, "ci_low": result.ci_low,
+                "ci_high": result.ci_high, "n": result.n,
+            })  # fmt: skip
+        for position, sample in enumerate(found.samples):
+            rows.append(
+                vars(sample)
+                | {"record": "sample", "run_id": run_id, "position": position, "params": _as_json(sample.params)}
+            )
+        rows[0]["data"] = _as_json(run)
+        return rows
+
+    def _run(self, found: Measurement) -> dict[str, Any]:
+        options, given = self._options, found.fields.settings
+        if options.model and not given.get("model"):
+            given = given | {"model": options.model}
+        settings = {name: value for name, value in given.items() if name not in options.ignored}
+        commit = found.commit or options.commit
+        facts = found.fields.facts | {name: given[name] for name in options.ignored if name in given}
+        facts |= ({"commit": commit} if commit else {}) | ({} if self._tool == PLAIN else {"tool": self._tool})
+        model = PurePath(str(settings.get("model", ""))).name.removesuffix(".gguf")
+        where = {
+            "benchmark": options.benchmark or found.benchmark or f"{self._tool} {model}".strip(),
+            "hardware": found.hardware or options.hardware,
+            "branch": found.branch or options.branch or MAIN_BRANCH,
+        }
+        identity = {f"setting {name}" if name in (*where, "tool") else name: value for name, value in settings.items()}
+        identity |= {**where, "tool": self._tool}
+        if (key := repr(identity)) not in self._workloads:
+            self._workloads[key] = digest(identity)
+        start, workload_id = found.started_at.replace(tzinfo=None), self._workloads[key]
+        return where | {
+            "run_id": self._id(found, workload_id, commit),
+            "suite": self._suite,
+            "trigger": "import",
+            "status": "failed" if found.error else "succeeded",
+            "error": found.error,
+            "queued_at": (began := start.isoformat()),
+            "started_at": began,
+            "finished_at": (start + timedelta(seconds=found.seconds)).isoformat() if found.seconds else None,
+            "workload_id": None if found.error else workload_id,
+            "identity": identity,
+            "settings": settings | found.fields.neutral,
+            "facts": facts,
+            "labels": options.labels,
+            "commit": commit,
+            "warnings": found.warnings,
+            "disturbed": False,
+            "source": self._source,
+            "units": {},
+        }
+
+    def _id(self, found: Measurement, workload_id: str, commit: str | None) -> str | None:
+        """The same whenever this run is read, from whichever file. None if this file has had it already.
+
+        Tools' runs that share a time, as those of one --date do, differ by their first figure. In a plain file, whose
+        rows may come in any order, they are numbered.
+        """
+        first = [(each.metric, each.params, each.value) for each in found.results[: self._tool != PLAIN]]
+        key = f"{workload_id} {found.started_at.timestamp()} {commit} {first}"
+        self._taken[key] = number = self._taken.get(key, 0) + 1
+        if number > 1 and self._tool != PLAIN:
+            return None
+        return f"{found.started_at:%Y%m%d-%H%M%S}-{digest(f'{key} {number}')[:12]}"

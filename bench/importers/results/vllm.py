@@ -1,0 +1,79 @@
+"""vLLM's serving benchmark. Its TPOT is ours, and its ITL is our gap between chunks."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from bench.importers.results.fields import plain, sorted_out
+from bench.importers.results.measurement import (
+    Measurement,
+    Reading,
+    figure,
+    judged_by_failures,
+    latencies,
+    totals,
+)
+from bench.measure.intervals import median
+from bench.spec.errors import at
+from bench.suites.throughput.load.summary import TAILS
+from storage.records import Params, Sample
+
+_LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "chunk_gap", "e2el": "e2e"}
+_MEASURED = re.compile(
+    r"(mean|median|std|p[\d.]+|total|spec_decode)_.*|.*(throughput|goodput:?|_per_s)|"
+    r"duration|completed|failed|rtfx|max_concurrent_requests|rps_change_events|accept_length|concurrency|"
+    r"input_lens|output_lens|ttfts|itls|start_times|generated_texts|errors|"
+    r"date|model_id|request_rate|max_concurrency|endpoint_type|backend"  # these are read by name
+)
+
+
+def recognises(record: Mapping[str, Any]) -> bool:
+    return "completed" in record and "output_throughput" in record
+
+
+def from_json(records: Iterable[tuple[str, Mapping[str, Any]]], reading: Reading) -> Iterator[Measurement]:
+    for place, record in records:
+        with at(place):
+            yield _run(record, reading)
+
+
+def _run(record: Mapping[str, Any], reading: Reading) -> Measurement:
+    load = {"concurrency": figure(record.get("max_concurrency")), "rate": figure(record.get("request_rate"))}
+    point: Params = {name: plain(value) for name, value in load.items() if value}
+    done, asked = int(record["completed"]), figure(record.get("num_prompts"))
+    failed = int(record["failed"]) if "failed" in record else None if asked is None else max(0, int(asked) - done)
+    prompt, output = ((figure(record.get(f"total_{side}_tokens")) or 0) / max(done, 1) for side in ("input", "output"))
+    accepted = figure(record.get("spec_decode_acceptance_rate"))
+    figures = {
+        "output_tokens_per_s": record["output_throughput"],
+        "requests_per_s": record.get("request_throughput"),
+        "goodput_per_s": record.get("request_goodput", record.get("request_goodput:")),
+        "mean_prompt_tokens": prompt or None,
+        "mean_output_tokens": output or None,
+        "acceptance_rate": None if accepted is None else accepted / 100,
+    }
+    results = list(totals(figures, done, failed, point))
+    for theirs, ours in _LATENCIES.items():
+        found = {percent: figure(record.get(f"p{percent}_{theirs}_ms")) for percent in (50, *TAILS)}
+        found[50] = figure(record.get(f"median_{theirs}_ms", found[50]))
+        results += latencies(ours, found, None if theirs == "itl" else done, point)
+    waits = [1000 * each for each in map(figure, record.get("ttfts") or ()) if each]  # 0 where it failed
+    if len(waits) == done:
+        within = median(waits)
+        results = [replace(r, ci_low=within.low, ci_high=within.high) if r.metric == "ttft_ms" else r for r in results]
+    fields = {name: value for name, value in record.items() if not _MEASURED.fullmatch(name)}
+    fields |= {"model": record.get("model_id"), "backend": record.get("backend") or record.get("endpoint_type")}
+    # The file names no data set, and runs of other lengths are other work.
+    fields |= {"about_prompt_tokens": _rounded(prompt, 2), "about_output_tokens": _rounded(output, 1)}
+    defaults = {"burstiness": 1, "best_of": 1, "tokenizer_id": record.get("model_id")}
+    run = Measurement(reading.when(record.get("date")), sorted_out(fields | {"engine": "openai"}, defaults), results)
+    run.seconds, run.commit = figure(record.get("duration")), str(run.fields.facts.pop("commit", ""))
+    run.samples = [Sample(f"request-{n}", "vllm", "ttft_ms", each, point) for n, each in enumerate(waits, 1)]
+    return judged_by_failures(run, done, failed)
+
+
+def _rounded(length: float, steps: int) -> int | None:
+    """To one of so many steps in each doubling. Outputs get fewer, since their length varies from run to run."""
+    return round(2 ** (round(steps * math.log2(length)) / steps)) if length > 0 else None

@@ -1,0 +1,57 @@
+"""Stores what a file brought, finds the changes in it, and takes an import out again."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from bench.service import alerting
+from bench.service.config import Config
+from bench.service.notices import NEWS_FOR
+from bench.service.requests import MAX_LABEL, RUN_ID
+from bench.spec.errors import InputError
+from storage import alerts, importing
+from storage.database import Database
+from storage.importing import TOLD, MergeError, Origin
+from storage.records import now
+
+ABOUT = ("import_id", "file", "format", "checksum")
+
+
+def store(db: Database, parcel: Path, about: Mapping[str, Any], *, dry_run: bool) -> dict[str, Any]:
+    if not all(isinstance(about.get(name), str) for name in ABOUT) or not RUN_ID.fullmatch(about["import_id"]):
+        raise InputError(f"an import needs {', '.join(ABOUT)}; the first has the form of a run's id.")
+    origin = Origin(imported_at=now(), **{name: re.sub(r"\s", " ", about[name])[-MAX_LABEL:] for name in ABOUT})
+    try:
+        return asdict(importing.merge(db, parcel, origin, now() - NEWS_FOR, dry_run=dry_run))
+    except MergeError as error:
+        raise InputError(str(error)) from None
+
+
+def judge_next(db: Database, config: Config) -> int:
+    """Finds the changes in one workload that an import has touched. How many are left after it."""
+    with db.transaction():
+        if not (waiting := importing.unjudged(db)):
+            return 0
+        workload_id, is_news = next(iter(waiting.items()))
+        untold = {each.alert_id for each in alerts.of_workload(db, workload_id) if each.state == "confirmed"}
+        alerting.update(db, workload_id, config, whole=not is_news)
+        if not is_news:  # one that is only suspected is news when it is confirmed
+            found = (each for each in alerts.of_workload(db, workload_id) if each.alert_id not in untold)
+            alerts.save(db, [replace(a, notice_id=TOLD) for a in found if a.state == "confirmed" and not a.notice_id])
+        importing.mark_judged(db, workload_id)
+    return len(waiting) - 1
+
+
+def listed(db: Database) -> list[dict[str, Any]]:
+    return [each | {"imported_at": each["imported_at"].isoformat()} for each in importing.listed(db)]
+
+
+def remove(db: Database, import_id: str, *, dry_run: bool = False) -> dict[str, Any]:
+    """What it had added."""
+    if not (found := [each for each in listed(db) if each["import_id"] == import_id]):
+        raise InputError(f"there is no import {import_id!r}. `inferwatch import --list` shows them.")
+    if not dry_run:
+        importing.remove(db, import_id)
+    return found[0]

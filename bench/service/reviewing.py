@@ -1,0 +1,69 @@
+"""Decides how much of each series to judge, so that storing a run takes no longer as the years go by.
+
+The end of a long timing is screened. Its whole history is judged when the end disagrees with the stored alerts, and
+otherwise in turn with the workload's other series, since a slow slide shows only there.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bench.service.config import Config
+from bench.service.judging import Judged, judge, rule_for
+from bench.spec.registry import find_metric, metric_of
+from storage import history
+from storage.database import Database
+from storage.records import FINAL, Alert, Point, Run
+
+SCREENED = 120  # points, and at least as many of the config's gaps
+POINTS_IN_TURN = 5_000  # for each run. A workload with no more than this is always judged whole.
+MAX_POINTS = 5_000  # of a series. Alerts on older ones stay as they are.
+
+
+def review(
+    db: Database, latest: Run, stored: Sequence[Alert], config: Config, *, whole: bool
+) -> tuple[list[Judged], list[Judged]]:
+    """The series that were judged whole, and the ends of those that were passed over."""
+    workload_id = str(latest.workload_id)
+    declared = [(series, metric_of(latest, series)) for series in history.series_of_workload(db, workload_id)]
+    timings = max(1, sum(metric.judge == "timing" and metric.headline for _, metric in declared))
+    wanted = {series.series_id: (series, metric) for series, metric in declared if metric.judge and metric.better}
+
+    def judged(key: str, total: int, points: Sequence[Point]) -> Judged:
+        series, metric = wanted[key]
+        if metric.pinned:  # the pin is the whole workload's
+            restarts = [a for a in stored if a.state in FINAL and find_metric(latest, str(a.metric)).pinned]
+        else:
+            restarts = [a for a in stored if (a.series_id, a.kind) == (key, "drift") and a.state in FINAL]
+        rule = rule_for(latest.benchmark, metric, config, timings)
+        found = judge(db, series, points, metric, rule, [alert.triaged_at for alert in restarts if alert.triaged_at])
+        return replace(found, is_cut=total > len(points))
+
+    keys = [] if whole else [key for key, (_, metric) in wanted.items() if metric.judge == "timing"]
+    since = (latest.started_at or latest.queued_at) - SCREENED * config.gap
+    ends = history.last_points(db, workload_id, keys, SCREENED, since, MAX_POINTS)
+    due = _in_turn({key: total for key, (total, points) in sorted(ends.items()) if total > len(points)})
+    screened = {key: judged(key, *each) for key, each in ends.items() if key not in due}
+    calm = {key: each for key, each in screened.items() if not each.is_cut or _agrees(each, stored)}
+    rest = history.last_points(db, workload_id, wanted.keys() - calm.keys(), MAX_POINTS)
+    found = calm | {key: judged(key, *each) for key, each in rest.items()}
+    passed_over = {key for key, each in calm.items() if each.is_cut}
+    return [found[key] for key in wanted if key in found.keys() - passed_over], [calm[key] for key in passed_over]
+
+
+def _in_turn(totals: dict[str, int]) -> set[str]:
+    """Each run adds a point, and so moves the turn on."""
+    longest = max(totals.values(), default=1)
+    turns = -(-len(totals) // max(1, POINTS_IN_TURN // longest))
+    return set(list(totals)[longest % turns :: turns]) if turns else set()
+
+
+def _agrees(end: Judged, stored: Sequence[Alert]) -> bool:
+    """Whether the last quarter of the points has the changes that are stored for it, and none awaits a verdict."""
+    if not end.points:
+        return True
+    start = 3 * len(end.points) // 4
+    own = [a for a in stored if a.series_id == end.series.series_id and a.kind != "check" and a.state != "dismissed"]
+    known = sorted(a.kind != "improvement" for a in own if a.started_at >= end.points[start].started_at)
+    seen = [shift for shift in end.shown if shift.latest >= start]
+    is_open = any(a.state == "suspected" for a in own) or any(shift.certainty == "suspected" for shift in seen)
+    return not is_open and known == sorted(shift.is_worse for shift in seen)

@@ -1,0 +1,164 @@
+"""How the history holds up as it grows: `python scripts/benchmark_scale.py FOLDER [MILLIONS…]`, by default 1 and 10.
+
+Each size is a data directory in FOLDER, made unless it exists, with made-up results: 50 benchmarks, 100 results a run,
+all of them judged timings with 2% noise, and no samples. A real service is timed through its API, and the pages' queries
+in this process. Each figure is a median, and also a ratio to the first size's.
+"""
+
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from statistics import median
+
+from benchmark_pages import serving
+
+from bench.service.client import Client
+from bench.service.config import load_config
+from bench.service.home import Home
+from bench.service.outcome import Outcome
+from bench.service.requests import RunRequest, prepare
+from bench.spec.events import Event, Fact, Resolved
+from bench.spec.registry import load_suite
+from bench.spec.series import digest, series_id, workload_identity
+from dashboard import headlines, trends
+from storage import alerts, browsing, history, runs
+from storage.database import Database, as_row
+from storage.records import MAIN_BRANCH, Params, Result, Run, Series, now
+
+BENCHMARKS, REPEATS, CSV_ROWS = 50, 5, 1_000_000
+POINTS: list[Params] = [{"prompt_tokens": 2**size, "concurrency": 2**load} for size in range(10) for load in range(5)]
+MEASURED = [(metric, point) for point in POINTS for metric in ("ttft_ms", "tpot_ms")]
+FACTS = {"torch": "2.13.0", "packages": {f"package-{number}": f"1.{number}.0" for number in range(150)}}
+
+
+def new_run(home: Home, index: int) -> Run:
+    request = RunRequest("throughput", f"made-up-{index}", {"output_tokens": 10 + index})
+    return prepare(request, load_config(home.config, must_exist=False), "cli")[0]
+
+
+def fill(home: Home, nights: int) -> None:
+    with closing(Database(home.path)) as db:
+        for index in range(BENCHMARKS):
+            run = new_run(home, index)
+            identity = workload_identity(load_suite("throughput"), run.settings, {}, "GPU", MAIN_BRANCH)
+            ended = {"status": "succeeded", "hardware": "GPU", "facts": FACTS, "trigger": "schedule"}
+            db.insert("runs", [as_row(run, **ended, identity=identity, workload_id=(workload := digest(identity)))])
+            series = (Series(series_id(workload, m, at), workload, m, at, "ms", "lower") for m, at in MEASURED)
+            db.insert("series", [as_row(each, position=place) for place, each in enumerate(series)])
+        db.execute("CREATE TEMP TABLE first AS FROM store.runs; DELETE FROM store.runs")
+        for start in range(nights, 0, -20):  # in the order of time, as they would have come
+            db.execute(f"""
+                CREATE OR REPLACE TEMP TABLE nights AS
+                SELECT * EXCLUDE (moment) REPLACE (
+                    strftime(moment, '%Y%m%d-%H%M%S-') || right(run_id, 6) AS run_id, moment AS queued_at,
+                    moment AS started_at, moment AS finished_at,
+                    json_merge_patch(facts, json_object('other_cpu_cores', random())) AS facts
+                ) FROM first, (SELECT now()::TIMESTAMP - to_days(range::INT) AS moment FROM range({start}, {max(0, start - 20)}, -1));
+                INSERT INTO store.runs FROM nights ORDER BY run_id;
+                INSERT INTO store.results BY NAME
+                SELECT run_id, position, series_id, 8 AS n,
+                       (1 + position) * (1 + 0.04 * (random() + random() + random() - 1.5)) AS value,
+                       0.97 * value AS ci_low, 1.03 * value AS ci_high
+                FROM nights JOIN store.series USING (workload_id) ORDER BY run_id, position
+            """)
+
+
+def seconds(work: Callable[[], object], before: Callable[[], object] = lambda: None, repeats: int = REPEATS) -> float:
+    times = []
+    for _ in range(repeats):
+        before()
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def of_the_pages(home: Home) -> Iterator[tuple[str, float]]:
+    with closing(Database(home.path)) as db:
+        run = browsing.latest(db)[0]
+        series = history.series_of_workload(db, str(run.workload_id))[0]
+
+        def overview() -> None:
+            runs.pending(db), browsing.last_ended(db), alerts.improvements(db, now() - timedelta(days=7))
+            headlines.figures(db, browsing.latest(db), {each.series_id: each for each in alerts.still_open(db)})
+
+        yield "A trend, s", seconds(lambda: trends.load_line(db, run, series.series_id, ""))
+        yield "Its marks of upgrades, s", seconds(lambda: trends.upgrades(db, series.workload_id))
+        yield "The overview's data, s", seconds(overview)
+
+
+def of_the_service(home: Home, scratch: Path) -> Iterator[tuple[str, float]]:
+    rng, turns = random.Random(0), iter(range(BENCHMARKS))
+    with serving(home) as (process, _):
+        client = Client(*home.announced() or ())
+
+        def store(factor: float = 1.0) -> None:
+            run = new_run(home, next(turns))
+            events: list[Event] = [Resolved("GPU"), *(Fact(name, value) for name, value in FACTS.items())]
+            events += (
+                Result(m, factor * (1 + i) * rng.gauss(1, 0.02), n=8, params=at) for i, (m, at) in enumerate(MEASURED)
+            )
+            body = {"run": asdict(run) | {"queued_at": run.queued_at.isoformat()}}
+            client.call(
+                "PUT",
+                f"/runs/{run.run_id}",
+                body | {"outcome": Outcome("succeeded", None, now(), events=events).to_json()},
+            )
+
+        def query() -> None:
+            text = "SELECT started_at, value FROM results WHERE benchmark = 'made-up-7' AND metric = 'tpot_ms' ORDER BY 1 DESC LIMIT 20"
+            assert len(client.call("POST", "/sql", {"query": text})["rows"]) == 20
+
+        yield "Storing a run with its alerts, s", seconds(store)
+        yield "The same when all 100 series jump, s", seconds(lambda: store(1.5), repeats=1)
+        yield "A small query just after a write, s", seconds(query, store, 3)
+        yield "A small query, s", seconds(query)
+        command = [sys.executable, "-m", "dashboard.main", "import", "--home", str(home.path), str(write_csv(scratch))]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as importer:
+            assert importer.stdout is not None
+            assert f"{CSV_ROWS:,} results" in importer.stdout.readline()
+            yield "A CSV of a million rows stored, s", time.perf_counter() - start
+        yield "And its changes found, s", time.perf_counter() - start
+        peak = next(line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line)
+        yield "The service's peak memory, GB", int(peak.split()[1]) * 1024 / 1e9
+
+
+def write_csv(folder: Path) -> Path:
+    """50 benchmarks, 1,000 nights and 20 metrics."""
+    rng = random.Random(0)
+    with (path := folder / "history.csv").open("w") as file:
+        file.write("timestamp,benchmark,metric,value,unit,better,model,hardware,commit\n")
+        for night in range(CSV_ROWS // 1000):
+            moment = now() - timedelta(days=CSV_ROWS // 1000 - night)
+            for row in range(1000):
+                where = f"old-{row // 20},latency-{row % 20}"
+                file.write(
+                    f"{moment:%Y-%m-%dT%H:%M:%SZ},{where},{rng.gauss(100, 2):.3f},ms,lower,model,GPU,{night:07x}\n"
+                )
+    return path
+
+
+def main(folder: Path, sizes: list[float]) -> None:
+    first: dict[str, float] = {}
+    for millions in sizes:
+        if not (kept := folder / f"{millions:g}").exists():
+            fill(Home.open(kept), round(millions * 1e6 / BENCHMARKS / len(MEASURED)))
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            home = Home.open(shutil.copytree(kept, Path(scratch, "home")))
+            print(f"{millions:g} million results, {(kept / 'inferwatch.duckdb').stat().st_size / 1e6:,.0f} MB")
+            for figures in (of_the_pages(home), of_the_service(home, Path(scratch))):
+                for name, value in figures:
+                    print(f"  {name:40} {value:7.3f}  {value / first.setdefault(name, value):5.1f} times", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), list(map(float, sys.argv[2:] or (1, 10))))
