@@ -1,8 +1,8 @@
 """How the history holds up as it grows: `python scripts/benchmark_scale.py FOLDER [MILLIONS…]`, by default 1 and 10.
 
 Each size is a data directory in FOLDER, made unless it exists, with made-up results: 50 benchmarks, 100 results a run,
-all of them judged timings with 2% noise, and no samples. A real service is timed through its API, and the pages' queries
-in this process. Each figure is a median, and also a ratio to the first size's.
+all of them judged timings with 2% noise, and no samples. A real service is timed through its API, and the pages'
+queries in this process. Each figure is a median, and also a ratio to the first size's.
 """
 
 import random
@@ -61,13 +61,17 @@ def fill(home: Home, nights: int) -> None:
                     strftime(moment, '%Y%m%d-%H%M%S-') || right(run_id, 6) AS run_id, moment AS queued_at,
                     moment AS started_at, moment AS finished_at,
                     json_merge_patch(facts, json_object('other_cpu_cores', random())) AS facts
-                ) FROM first, (SELECT now()::TIMESTAMP - to_days(range::INT) AS moment FROM range({start}, {max(0, start - 20)}, -1));
+                ) FROM first, (
+                    SELECT now()::TIMESTAMP - to_days(range::INT) AS moment
+                    FROM range({start}, {max(0, start - 20)}, -1)
+                );
                 INSERT INTO store.runs FROM nights ORDER BY run_id;
                 INSERT INTO store.results BY NAME
-                SELECT run_id, position, series_id, 8 AS n,
-                       (1 + position) * (1 + 0.04 * (random() + random() + random() - 1.5)) AS value,
-                       0.97 * value AS ci_low, 1.03 * value AS ci_high
-                FROM nights JOIN store.series USING (workload_id) ORDER BY run_id, position
+                SELECT *, 8 AS n, 0.97 * value AS ci_low, 1.03 * value AS ci_high FROM (
+                    SELECT run_id, position, series_id,
+                           (1 + position) * (1 + 0.04 * (random() + random() + random() - 1.5)) AS value
+                    FROM nights JOIN store.series USING (workload_id)
+                ) ORDER BY run_id, position
             """)
 
 
@@ -114,7 +118,8 @@ def of_the_service(home: Home, scratch: Path) -> Iterator[tuple[str, float]]:
             )
 
         def query() -> None:
-            text = "SELECT started_at, value FROM results WHERE benchmark = 'made-up-7' AND metric = 'tpot_ms' ORDER BY 1 DESC LIMIT 20"
+            chosen = "benchmark = 'made-up-7' AND metric = 'tpot_ms'"
+            text = f"SELECT started_at, value FROM results WHERE {chosen} ORDER BY started_at DESC LIMIT 20"
             assert len(client.call("POST", "/sql", {"query": text})["rows"]) == 20
 
         yield "Storing a run with its alerts, s", seconds(store)

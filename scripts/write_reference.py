@@ -1,6 +1,8 @@
 """Writes the docs' reference pages from the declarations in the code. A test fails when one is out of date."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from bench.service.guard import MAX_BODY_BYTES
 from bench.service.logs import MAX_LOG_BYTES
 from bench.service.metrics import GAUGES, MAX_SERIES, RECENT
 from bench.service.requests import MAX_LABEL, MAX_LABELS
+from bench.service.routing import MAX_UPLOAD_BYTES
 from bench.service.service import MAX_QUEUED
 from bench.spec.common import BaseSettings, ModelSettings, RunSettings
 from bench.spec.environments import EnvironmentKeys
@@ -18,6 +21,10 @@ from bench.spec.registry import load_suite
 from bench.spec.servers import Declaration
 from bench.spec.settings import MAX_ITEMS, MAX_NUMBER, MAX_TEXT, Setting, as_text, declared
 from bench.spec.suite import Suite
+from storage import browsing
+from storage.database import Database
+from storage.examples import EXAMPLES
+from storage.sandbox import MAX_AT_ONCE, MAX_ROWS, MAX_SECONDS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 SUITES = ("throughput", "speculative", "lookahead", "retrieval", "numerics")
@@ -40,6 +47,23 @@ token](operations.md#access), send it as below. An error is `{"error": TEXT}`, w
 curl -H "Authorization: Bearer $INFERWATCH_TOKEN" localhost:8501/api/runs \\
     -d '{"suite": "numerics", "settings": {"dtype": "bfloat16"}, "needs": {"gpu": "H100"}}'
 ```
+"""
+SQL = f"""\
+# SQL
+
+`scripts/write_reference.py` writes this page. Query from the dashboard's SQL page, or with
+`inferwatch sql QUERY [--format table|csv|json]`, with or without a running service. Any DuckDB query that only reads
+works, and sees every run that has finished.
+
+A query runs in a process of its own, on a read-only copy, with no access to files or the network. It gets
+{MAX_SECONDS:g} s, 1 GB and {MAX_ROWS:,} rows (10,000 on the page); a cut answer says so. {MAX_AT_ONCE} run at once. For more, use
+[a backup](history.md#backing-up). In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front. In
+the page's Parquet, numbers, truth values and times keep their types, and the rest is text.
+
+## Views
+
+These stay stable across releases; the tables in the schema `store` do not. Times are UTC, and unknown is NULL.
+[Suites](suites.md#raw-records) lists the samples and details.
 """
 METRICS = f"""\
 ## Metrics
@@ -98,6 +122,7 @@ def api() -> Iterator[str]:
     )
     limits = {
         "A request's body": f"{MAX_BODY_BYTES >> 20} MB (413)",
+        "An import's body": f"{MAX_UPLOAD_BYTES >> 30} GB",
         "Queued runs; schedules may add one for each benchmark": f"{MAX_QUEUED:,} (429)",
         "A run's labels": f"{MAX_LABELS}, of {MAX_LABEL} characters each",
         "A run's log": f"{MAX_LOG_BYTES >> 20} MB, after which it is cut",
@@ -111,8 +136,21 @@ def api() -> Iterator[str]:
     )
 
 
+def sql() -> Iterator[str]:
+    yield SQL
+    with tempfile.TemporaryDirectory() as folder, closing(Database(Path(folder))) as db:
+        for view in browsing.views(db):
+            yield f"### `{view.name}`\n\n{view.comment}\n"
+            yield table(
+                ("Column", "Type", "Meaning"), ((f"`{name}`", kind.lower(), text) for name, kind, text in view.columns)
+            )
+    yield "## Examples\n"
+    yield from (f"{title}\n\n```sql\n{query}\n```\n" for title, query in EXAMPLES.items())
+
+
 def pages() -> dict[Path, str]:
-    return {DOCS / "reference.md": "\n".join(sections()), DOCS / "api.md": "\n".join(api())}
+    parts = {"reference.md": sections(), "api.md": api(), "sql.md": sql()}
+    return {DOCS / name: "\n".join(each) for name, each in parts.items()}
 
 
 if __name__ == "__main__":

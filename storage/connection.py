@@ -5,6 +5,7 @@ from pathlib import Path
 import duckdb
 
 FILE_NAME = "inferwatch.duckdb"
+ROW_GROUP = 16_384  # a checkpoint rewrites each table's last one, and at the usual size that of the runs takes seconds
 
 
 class StorageError(Exception):
@@ -28,6 +29,10 @@ def connect(path: Path, *, read_only: bool = False) -> duckdb.DuckDBPyConnection
         "threads": 2,  # the machine is also being benchmarked
         "memory_limit": "400MB",  # beyond it, work goes through a temporary folder beside the file
     }
-    connection = duckdb.connect(path, read_only=read_only, config=config)
+    if read_only:
+        connection = duckdb.connect(path, read_only=True, config=config)
+    else:  # only ATTACH takes the size of a row group
+        connection = duckdb.connect(config=config | {"temp_directory": f"{path}.tmp"})
+        connection.execute(f"ATTACH {quoted(str(path))} AS inferwatch (ROW_GROUP_SIZE {ROW_GROUP}); USE inferwatch")
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
     return connection

@@ -1,16 +1,20 @@
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from bench.service import alerting
-from storage import runs
+from storage import browsing, database, runs, sandbox
 from storage.connection import FILE_NAME, StorageError
 from storage.database import Database
 from storage.examples import EXAMPLES
+from storage.opening import copy_file
+from storage.records import now
 from storage.sandbox import QueryError, run_query
-from tests.helpers import store_run
+from tests.helpers import FIRST_NIGHT, store_run
 
 VIEWS = {
     "runs": "run_id benchmark suite status trigger worker hardware queued_at started_at finished_at settings labels "
@@ -113,8 +117,61 @@ def test_every_type_becomes_json_and_no_column_is_lost(db):
 
 
 def test_every_example_finds_rows(db, tiny):
-    small = {"model": tiny(), "output_tokens": 3}
-    store_run(db, suite="throughput", prompt_tokens=4, **small)
-    store_run(db, suite="lookahead", cases=2, **small)
+    small, today = {"model": tiny(), "output_tokens": 3}, (now() - FIRST_NIGHT).days
+    store_run(db, today, suite="throughput", prompt_tokens=4, **small)
+    store_run(db, today, suite="lookahead", cases=2, **small)
+    for age in range(12, -1, -1):
+        store_run(db, today - age, speed=100 if age > 3 else 5)
     runs.save(db, replace(store_run(db), status="failed"))
     assert [name for name, query in EXAMPLES.items() if not rows(db, query)] == []
+
+
+def test_every_view_and_column_says_what_it_is(db):
+    views = browsing.views(db)
+    assert [view.name for view in views if not view.comment or not all(each[2] for each in view.columns)] == []
+    assert len(views) >= len(VIEWS)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "WITH r AS (FROM results) SELECT rank() OVER (ORDER BY value) FROM r",
+        "PIVOT results ON metric USING max(value) GROUP BY benchmark",
+        "DESCRIBE results",
+        "EXPLAIN ANALYZE FROM results",
+        "SUMMARIZE results; -- with a comment",
+    ],
+)
+def test_any_reading_query_works(db, query):
+    store_run(db)
+    assert rows(db, query)
+
+
+@pytest.mark.parametrize("suffix", ["", ".wal", ".wal.checkpoint", ".wal.recovery"])
+def test_a_query_cannot_spoil_the_snapshot(db, suffix):
+    with pytest.raises(QueryError):
+        rows(db, f"COPY (SELECT 1) TO '{db.snapshot()}{suffix}' (FORMAT csv, USE_TMP_FILE false)")
+    assert [path.name for path in db.snapshot().parent.iterdir()] == [FILE_NAME]
+
+
+def test_a_query_cannot_exhaust_the_memory_and_only_a_few_run_at_once(db, monkeypatch):
+    with pytest.raises(QueryError, match=r"(?i)memory"):
+        rows(db, "SELECT len(range(1e9::BIGINT)), len(repeat('x', 4e9::BIGINT))")
+    monkeypatch.setattr(sandbox, "_TURNS", threading.Semaphore(0))
+    monkeypatch.setattr(sandbox, "WAIT_SECONDS", 0)
+    with pytest.raises(QueryError, match="other queries are running"):
+        rows(db, "SELECT 1")
+
+
+def test_runs_are_stored_while_a_snapshot_is_copied_and_are_not_in_it_by_half(db, monkeypatch):
+    def copy_beside_a_write(source, target):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(store_run, db, 1).result(60)
+        copy_file(source, target)
+
+    store_run(db)
+    counts = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM samples)"
+    with monkeypatch.context() as patch:
+        patch.setattr(database, "copy_file", copy_beside_a_write)
+        assert rows(db, counts) == [[1, 7]]
+    assert rows(db, counts) == [[2, 14]]

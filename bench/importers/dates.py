@@ -31,7 +31,7 @@ class Dates:
         shown: dict[str, str] = {}
         doubt = None
         for text in () if self.order else texts:
-            if match := _NUMERIC.search(text):
+            if not _YEAR_FIRST.match(text) and (match := _NUMERIC.search(text)):
                 first, second = int(match[1]), int(match[3])
                 if match[2] == "." and second <= 12:  # no country puts the month first with dots
                     shown.setdefault("dmy", text)
@@ -61,7 +61,7 @@ class Dates:
             r"20(\d{6}|\d{10}|\d{12})", text
         ):
             return _counted(float(text.replace(",", ".")))
-        text = _NUMERIC.sub(self._in_order, text, 1)
+        text = _NUMERIC.sub(self._in_order, text, 1) if not _YEAR_FIRST.match(text) else text
         text = _YEAR_FIRST.sub(lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", text, 1)
         text = _CLOCK.sub(_clock, text)
         try:

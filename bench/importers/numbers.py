@@ -21,14 +21,16 @@ def decimal_mark(texts: Iterable[str], delimiter: str, given: str | None = None)
         return given
     shown: dict[str, str] = {}
     unsure: dict[str, str] = {}
+    telling = ""  # once a mark is shown, only a text with the other can say more
     for text in texts:
-        if len(shown) == 1 and next(iter(_OTHER[each] for each in shown)) not in text:
+        if telling not in text:
             continue
         if (last := max(".,", key=text.rfind)) in text:
             if _EITHER.fullmatch(text.strip()):
                 unsure.setdefault(last, text)
             else:
                 shown.setdefault(_OTHER[last] if text.count(last) > 1 else last, text)
+                telling = _OTHER[next(iter(shown))]
     if len(shown) > 1:
         raise InputError(f"{shown['.']!r} has a decimal point, and {shown[',']!r} a decimal comma. Use one of the two.")
     # Only where semicolons part the cells is a dot likely to group thousands.

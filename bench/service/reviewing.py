@@ -1,7 +1,7 @@
 """Decides how much of each series to judge, so that storing a run takes no longer as the years go by.
 
-The end of a long timing is screened. Its whole history is judged when the end disagrees with the stored alerts, and
-otherwise in turn with the workload's other series, since a slow slide shows only there.
+Of a long timing, only the end is judged. Its whole history is when something new there may have to do with an earlier
+alert; and also in turn with the workload's other series, since a slow slide shows only there.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from bench.service.judging import Judged, judge, rule_for
 from bench.spec.registry import find_metric, metric_of
 from storage import history
 from storage.database import Database
-from storage.records import FINAL, Alert, Point, Run
+from storage.records import FINAL, OPEN, Alert, Point, Run
 
 SCREENED = 120  # points, and at least as many of the config's gaps
 POINTS_IN_TURN = 5_000  # for each run. A workload with no more than this is always judged whole.
@@ -22,7 +22,7 @@ MAX_POINTS = 5_000  # of a series. Alerts on older ones stay as they are.
 def review(
     db: Database, latest: Run, stored: Sequence[Alert], config: Config, *, whole: bool
 ) -> tuple[list[Judged], list[Judged]]:
-    """The series that were judged whole, and the ends of those that were passed over."""
+    """The series whose alerts are to be brought up to date, and the ends of those that show nothing new."""
     workload_id = str(latest.workload_id)
     declared = [(series, metric_of(latest, series)) for series in history.series_of_workload(db, workload_id)]
     timings = max(1, sum(metric.judge == "timing" and metric.headline for _, metric in declared))
@@ -43,11 +43,17 @@ def review(
     ends = history.last_points(db, workload_id, keys, SCREENED, since, MAX_POINTS)
     due = _in_turn({key: total for key, (total, points) in sorted(ends.items()) if total > len(points)})
     screened = {key: judged(key, *each) for key, each in ends.items() if key not in due}
-    calm = {key: each for key, each in screened.items() if not each.is_cut or _agrees(each, stored)}
-    rest = history.last_points(db, workload_id, wanted.keys() - calm.keys(), MAX_POINTS)
-    found = calm | {key: judged(key, *each) for key, each in rest.items()}
-    passed_over = {key for key, each in calm.items() if each.is_cut}
-    return [found[key] for key in wanted if key in found.keys() - passed_over], [calm[key] for key in passed_over]
+    passed_over = {key: each for key, each in screened.items() if each.is_cut and _agrees(each, stored)}
+    found = {
+        key: replace(each, shifts=[shift for shift in each.shifts if shift.earliest >= len(each.points) / 2])
+        if each.is_cut
+        else each
+        for key, each in screened.items()
+        if key not in passed_over and (not each.is_cut or _stands_alone(each, stored))
+    }
+    rest = history.last_points(db, workload_id, wanted.keys() - found.keys() - passed_over.keys(), MAX_POINTS)
+    found |= {key: judged(key, *each) for key, each in rest.items()}
+    return [found[key] for key in wanted if key in found], list(passed_over.values())
 
 
 def _in_turn(totals: dict[str, int]) -> set[str]:
@@ -61,9 +67,25 @@ def _agrees(end: Judged, stored: Sequence[Alert]) -> bool:
     """Whether the last quarter of the points has the changes that are stored for it, and none awaits a verdict."""
     if not end.points:
         return True
-    start = 3 * len(end.points) // 4
-    own = [a for a in stored if a.series_id == end.series.series_id and a.kind != "check" and a.state != "dismissed"]
-    known = sorted(a.kind != "improvement" for a in own if a.started_at >= end.points[start].started_at)
+    own, start = _alerts_of(end, stored), _last_quarter(end)
+    known = sorted(alert.kind != "improvement" for alert in own if alert.started_at >= end.points[start].started_at)
     seen = [shift for shift in end.shown if shift.latest >= start]
     is_open = any(a.state == "suspected" for a in own) or any(shift.certainty == "suspected" for shift in seen)
     return not is_open and known == sorted(shift.is_worse for shift in seen)
+
+
+def _stands_alone(end: Judged, stored: Sequence[Alert]) -> bool:
+    """Whether no earlier alert has a bearing on the last quarter, as one would that it might recover."""
+    earlier = (a for a in _alerts_of(end, stored) if a.started_at < end.points[_last_quarter(end)].started_at)
+    return not any(
+        alert.started_at >= end.points[0].started_at or (alert.state in OPEN and alert.kind != "improvement")
+        for alert in earlier
+    )
+
+
+def _alerts_of(end: Judged, stored: Sequence[Alert]) -> list[Alert]:
+    return [a for a in stored if a.series_id == end.series.series_id and a.kind != "check" and a.state != "dismissed"]
+
+
+def _last_quarter(end: Judged) -> int:
+    return 3 * len(end.points) // 4

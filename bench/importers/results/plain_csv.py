@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
+from operator import itemgetter
 from typing import cast, get_args
 
 from bench.importers.numbers import decimal_mark, parse_number
@@ -56,23 +57,27 @@ def from_csv(table: Table, reading: Reading) -> Iterator[Measurement]:
         )
     reading.dates.settle_order({cells[i] for i in time_at[:1] for _, cells in rows})
     units = _units(rows, header, [*place("benchmark"), metric_at, *unit_at], reading)
-    when = cache(lambda texts: _when(texts, reading))
     point = cache(lambda texts: _point(swept, texts, mark))
     runs: dict[tuple[object, ...], list[tuple[Measurement, dict[object, float | None]]]] = {}
-    line = 0
+
+    @cache
+    def runs_like(
+        texts: tuple[str, ...],
+    ) -> tuple[datetime, dict[str, str], list[tuple[Measurement, dict[object, float | None]]]]:
+        moment, about = _when(texts[: len(time_at)], reading), list(map(_tidy, texts[len(time_at) :]))
+        return moment, dict(zip((header[i] for i in run_at), about, strict=True)), runs.setdefault((moment, *about), [])
+
+    of_its_run, of_its_point, line = _picker([*time_at, *run_at]), _picker(swept_at), 0
     try:
         for line, cells in rows:  # noqa: B007 - for the message
-            moment, metric = when(tuple([cells[i] for i in time_at])), _tidy(cells[metric_at])
-            value, about = parse_number(cells[value_at], mark), [_tidy(cells[i]) for i in run_at]
-            params, key = point(tuple([cells[i] for i in swept_at]))
-            alike = runs.setdefault((moment, *about), [])
+            (moment, fields, alike), (params, key) = runs_like(of_its_run(cells)), point(of_its_point(cells))
+            metric, value = _tidy(cells[metric_at]), parse_number(cells[value_at], mark)
             # One that has another value already is of a second run at that time. A row that is there twice counts once.
             for run, values in alike:  # noqa: B007 - the one at which it stops
                 if values.get((metric, key), value) == value:
                     break
             else:
-                fields = dict(zip((header[i] for i in run_at), about, strict=True))
-                alike.append((run := _run(moment, fields, units), values := {}))
+                alike.append((run := _run(moment, dict(fields), units), values := {}))
             if (metric, key) not in values:
                 values[metric, key] = value
                 low, high, n = _bounds(bounded, cells, mark) if bounded else (None, None, None)
@@ -82,6 +87,10 @@ def from_csv(table: Table, reading: Reading) -> Iterator[Measurement]:
     except InputError as error:
         raise InputError(f"line {line}: {error}") from None
     return (run for alike in runs.values() for run, _ in alike)
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[str]], tuple[str, ...]]:
+    return itemgetter(*places) if len(places) > 1 else lambda cells: tuple(cells[i] for i in places)
 
 
 @cache
@@ -130,7 +139,8 @@ def _units(
 ) -> dict[str, dict[str, Unit]]:
     """By benchmark and metric. A cell that is empty has what the metric's other rows say."""
     stated: dict[tuple[str, str], dict[str, tuple[str, int]]] = {}
-    for texts, line in {tuple([cells[i] for i in places]): line for line, cells in reversed(rows)}.items():
+    pick = _picker(places)
+    for texts, line in {pick(cells): line for line, cells in reversed(rows)}.items():
         row = {header[i]: _tidy(text) for i, text in zip(places, texts, strict=True)}
         if not row["metric"]:
             raise InputError(f"line {line} has no metric. Fill it in, or remove the row.")

@@ -1,6 +1,7 @@
 """Recognises a result file by its content, and has it read."""
 
 import contextlib
+import gc
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -45,6 +46,7 @@ def read_results(path: Path, options: Options, scratch: Path) -> Parcel:
     text = _text(path)
     if table := _table(text, exports.KEYS):
         return Parcel(exports.saved_again(table, reading, scratch), EXPORT)
+    gc.disable()  # it would walk a million rows again and again, none of which is garbage
     try:
         tool, lazily = _measurements(text, reading)
         if not (measurements := list(lazily)):
@@ -55,6 +57,8 @@ def read_results(path: Path, options: Options, scratch: Path) -> Parcel:
         raise InputError(
             f"a field is missing or has an unusual form ({error!r:.200}). Import the file as its tool wrote it."
         ) from None
+    finally:
+        gc.enable()
     settings = [
         each.fields.settings | (each.results[0].params if tool == PLAIN else {}) for each in measurements[:1000]
     ]
