@@ -18,7 +18,7 @@ import torch
 from bench.decoding.answers import stream
 from bench.decoding.lookahead import Branching
 from bench.engines.device import place
-from bench.engines.model import load_model
+from bench.engines.model import Model, load_model
 from bench.measure.intervals import paired_ratio
 from bench.spec.common import ModelSettings
 from bench.spec.display import interval, number
@@ -28,10 +28,10 @@ BRANCHING = Branching(4, 4, 0.7)
 OUR_TURNS = 3  # on each side of one of its turns
 
 
-def main(path: str, rounds: int) -> None:
-    program, settings = runpy.run_path(path), ModelSettings(device="cpu")
+def compare(path: str, model: Model, own: Model, rounds: int) -> None:
+    """The program gets `model`, and we `own`."""
+    program = runpy.run_path(path)
     (prompt,) = re.findall(r'default_prompt = "(.*)"', Path(path).read_text())
-    model = load_model(settings, placement := place(settings))
 
     def theirs(seed: int) -> float:
         """Seconds a token. It returns nothing, but decodes each token that it commits."""
@@ -43,10 +43,9 @@ def main(path: str, rounds: int) -> None:
 
     def ours(seeds: range) -> float:
         start = time.perf_counter()
-        count = sum(len(list(stream(model, model.prompt(prompt), BRANCHING, seed, TOKENS))) for seed in seeds)
+        count = sum(len(list(stream(own, own.prompt(prompt), BRANCHING, seed, TOKENS))) for seed in seeds)
         return (time.perf_counter() - start) / count
 
-    print(f"{model.name} on {placement.hardware()}")
     ours(range(-1, 0))
     pairs = []
     for turn in range(rounds):
@@ -59,4 +58,6 @@ def main(path: str, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 3)
+    stock = load_model(settings := ModelSettings(device="cpu"), placement := place(settings))
+    print(f"{stock.name} on {placement.hardware()}")
+    compare(sys.argv[1], stock, stock, int(sys.argv[2]) if sys.argv[2:] else 3)

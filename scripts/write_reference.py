@@ -56,8 +56,10 @@ SQL = f"""\
 works, and sees every run that has finished.
 
 A query runs in a process of its own, on a read-only copy, with no access to files or the network. It gets
-{MAX_SECONDS:g} s, 1 GB and {MAX_ROWS:,} rows (10,000 on the page); a cut answer says so. {MAX_AT_ONCE} run at once. For more, use
-[a backup](history.md#backing-up). In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front. In
+{MAX_SECONDS:g} s, 1 GB and {MAX_ROWS:,} rows (10,000 on the page); a cut answer says so.
+{MAX_AT_ONCE} run at once. For more, use [a backup](history.md#backing-up).
+
+In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front. In
 the page's Parquet, numbers, truth values and times keep their types, and the rest is text.
 
 ## Views

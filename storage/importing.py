@@ -63,21 +63,26 @@ def merge(db: Database, path: Path, origin: Origin, news_since: datetime, *, dry
 
 def _merge(db: Database, path: Path, origin: Origin, news_since: datetime) -> Merged:
     cells = ", ".join(f"{name}::{kind} AS {name}" for name, kind in COLUMNS.items())
-    db.execute(f"CREATE TEMP VIEW arriving AS SELECT {cells} FROM read_parquet({quoted(str(path))})")
-    is_judged, own = _header(db).get("is_judged") is True, quoted(origin.import_id)
+    db.execute(f"CREATE TEMP VIEW given AS SELECT {cells} FROM read_parquet({quoted(str(path))})")
+    header, own = _header(db), quoted(origin.import_id)
+    is_judged, repeats = (
+        header.get("is_judged") is True,
+        _leave_out_repeats(db, header.get("results_stand_alone") is True),
+    )
     db.execute("""
         CREATE TEMP TABLE touched AS
         SELECT arriving.run_id, data ->> 'workload_id' AS workload_id, (data ->> 'queued_at')::TIMESTAMP AS moment,
                stored.run_id IS NULL AS is_new
         FROM arriving LEFT JOIN store.runs AS stored USING (run_id) WHERE record = 'run'
     """)
-    known, runs = _check_results(db), _count(db, "touched WHERE is_new")
+    known, runs = repeats + _check_results(db), _count(db, "touched WHERE is_new")
     db.execute(f"CREATE TEMP VIEW fresh AS FROM ({_RESULTS}) ANTI JOIN ({_STORED}) USING (run_id, series_id)")
     results, series = _count(db, "fresh"), _count(db, "store.series")
     _mark_unjudged(db, news_since, is_judged=is_judged)
     new = "FROM arriving SEMI JOIN (FROM touched WHERE is_new) USING (run_id) WHERE record"
     db.execute(f"INSERT INTO store.runs BY NAME SELECT {_fields(db, 'runs', {'import_id': own})} {new} = 'run')")
     _check_runs(db, origin)
+    _extend_stored(db)
     db.execute("""
         INSERT INTO store.series BY NAME
         SELECT series_id, any_value(workload_id) AS workload_id, any_value(metric) AS metric,
@@ -102,17 +107,50 @@ def _merge(db: Database, path: Path, origin: Origin, news_since: datetime) -> Me
     )
     if runs or results:
         db.insert("imports", [vars(origin) | {"runs": runs, "results": results}])
-    db.execute("DROP VIEW fresh; DROP TABLE touched; DROP VIEW arriving")
+    db.execute("DROP VIEW fresh; DROP TABLE touched; DROP VIEW arriving; DROP TABLE repeats; DROP VIEW given")
     return Merged(runs, results, _count(db, "store.series") - series, known, next(iter(earlier), None))
 
 
 def _header(db: Database) -> dict[str, Any]:
-    match db.select(lambda data: data, "SELECT data::JSON AS data FROM arriving WHERE record = 'export' LIMIT 1"):
+    match db.select(lambda data: data, "SELECT data::JSON AS data FROM given WHERE record = 'export' LIMIT 1"):
         case [{"format": int(version)} as header]:
             if version > newest_format():
                 raise MergeError(f"the export has format {version}, from a newer Inferwatch. Upgrade Inferwatch.")
             return dict(header)
     raise MergeError("the export has lost its row of the kind `export`. Import it as it was written.")
+
+
+def _leave_out_repeats(db: Database, results_stand_alone: bool) -> int:
+    """Makes the view `arriving`. A result that stands alone is known by its value, commit and day, whatever its run."""
+    db.execute(f"""
+        CREATE TEMP TABLE repeats AS
+        SELECT DISTINCT new.run_id, metric, params FROM (FROM given WHERE record = 'result' AND {results_stand_alone}) AS new
+        JOIN (SELECT run_id, data FROM given WHERE record = 'run') AS own USING (run_id)
+        JOIN store.results AS old USING (series_id, value) JOIN store.runs AS its ON its.run_id = old.run_id
+        WHERE its.commit IS NOT DISTINCT FROM (own.data ->> 'commit')
+          AND abs(epoch(its.started_at - (own.data ->> 'started_at')::TIMESTAMP)) < 86400
+    """)
+    count, rest = _count(db, "repeats"), "(FROM given ANTI JOIN repeats USING (run_id, metric, params))"
+    kept = f"{rest} WHERE record <> 'run' OR run_id IN (SELECT run_id FROM {rest} WHERE record = 'result')"
+    db.execute(f"CREATE TEMP VIEW arriving AS FROM {kept if count else 'given'}")
+    return count
+
+
+def _extend_stored(db: Database) -> None:
+    """With what a file that has grown, or another option, tells of runs and series that are here already."""
+    db.execute(f"""
+        INSERT INTO store.samples BY NAME SELECT run_id, position, case_id, arm, params, metric, value
+        FROM arriving SEMI JOIN (FROM fresh SEMI JOIN (FROM touched WHERE NOT is_new) USING (run_id))
+        USING (run_id, metric, params) WHERE record = 'sample';
+        UPDATE store.runs SET units = json_merge_patch(units, new.data -> 'units')
+        FROM (FROM arriving SEMI JOIN (FROM touched WHERE NOT is_new) USING (run_id) WHERE record = 'run') AS new
+        WHERE runs.run_id = new.run_id AND trigger = 'import' AND units <> (new.data -> 'units');
+        CREATE TEMP TABLE directed AS SELECT DISTINCT series_id, workload_id, new.better
+        FROM ({_RESULTS}) AS new JOIN store.series AS old USING (series_id) WHERE old.better IS NULL AND new.better <> '';
+        UPDATE store.series SET better = directed.better FROM directed WHERE series.series_id = directed.series_id;
+        INSERT OR REPLACE INTO store.unjudged SELECT DISTINCT workload_id, false FROM directed;
+        DROP TABLE directed
+    """)
 
 
 def _check_results(db: Database) -> int:

@@ -1,4 +1,4 @@
-"""Runs the five suites on this machine's first free NVIDIA GPU: `python -m tests.gpu_check [SUITE…]`.
+"""Runs the five suites, stock and tuned, on the first free NVIDIA GPU: `python -m tests.gpu_check [SUITE…]`.
 
 It goes through the real slots and executor, but needs no download and no database. The models have SmolLM2's
 shapes and random weights, so their speed and rounding are realistic, and their answers are not.
@@ -44,7 +44,7 @@ def plan(folder):
     if is_wanted("retrieval"):
         build_index(library_documents()[:200], retriever, building, CPU, Context(lambda _: 0))
     drafting = {"model": large, "p_min": 0, "cases": 4}
-    return [
+    stock = [
         ("throughput", {"model": small, "concurrency": [1, 32], "output_tokens": 32}, {}),
         ("speculative", drafting | {"draft": small}, {}),
         ("speculative", drafting | {"draft": large, "dtype": "float32"}, {"identical_rate": 1, "acceptance_rate": 1}),
@@ -60,6 +60,9 @@ def plan(folder):
         ("numerics", {"model": small, "dtype": "float32"}, {"flip_rate": 0}),
         ("numerics", {"model": small, "invariant": True, "cases": 2, "output_tokens": 12}, {"max_logprob_drift": 0}),
     ]
+    # Each tuned run follows its stock twin. A graph cannot hold invariance.
+    twins = ([each] + [(each[0], each[1] | {"tuned": True}, each[2])] * ("invariant" not in each[1]) for each in stock)
+    return [each for both in twins for each in both]
 
 
 def run(slots, folder, suite, given):
@@ -91,12 +94,17 @@ def show(suite, outcome):
 def main():
     if not (gpus := find_gpus(None)):
         sys.exit("This machine has no NVIDIA GPU that NVML can see.")
-    faults = []
+    faults, stock = [], {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for suite, given, exact in (each for each in plan(folder) if is_wanted(each[0])):
             outcome = run(Slots(gpus), folder, suite, given)
-            show(suite, outcome)
+            show(suite + ", tuned" * ("tuned" in given), outcome)
+            figures = {(each.metric, point_label(each.params)): each.value for each in outcome.reported(Result)}
+            for key, value in figures.items() if "tuned" in given else ():
+                if key[0].endswith("_per_s") and value and stock.get(key):
+                    print(f"  tuned over stock: {key[0]} {key[1]} {value / stock[key]:.2f}")
+            stock = figures
             if outcome.status != "succeeded":
                 print(*(folder / "log").read_text().splitlines()[-30:], sep="\n")
                 faults.append(f"{suite}: {outcome.error}")

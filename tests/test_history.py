@@ -141,7 +141,7 @@ def test_pruning_keeps_results_conclusions_and_the_pin(service, tiny):
     assert "have been pruned" in pages.text(pages.page("compare", baseline=old.run_id, candidate=new.run_id))
 
 
-@pytest.mark.parametrize("shape", ["step", "step and back", "slide"])
+@pytest.mark.parametrize("shape", ["step", "step and back", "short dip", "slide"])
 def test_judging_the_end_finds_what_judging_everything_does(db, monkeypatch, shape):
     monkeypatch.setattr(reviewing, "SCREENED", 40)
     monkeypatch.setattr(reviewing, "POINTS_IN_TURN", 1)  # one of the six series each night
@@ -150,6 +150,7 @@ def test_judging_the_end_finds_what_judging_everything_does(db, monkeypatch, sha
     level = {
         "step": lambda night: 100 - 20 * (night >= 115),
         "step and back": lambda night: 100 - 20 * (60 <= night < 115),
+        "short dip": lambda night: 100 - 20 * (120 <= night < 125),
         "slide": lambda night: 100 - night / 12,
     }[shape]
     for night in range(1, nights):
@@ -164,11 +165,13 @@ def test_judging_the_end_finds_what_judging_everything_does(db, monkeypatch, sha
 
     def standing():
         return sorted(
-            (a.series_id, a.state)
-            for a in alerts.of_workload(db, first.workload_id)
-            if a.state != "dismissed" and a.kind != "improvement"
+            (a.series_id, a.state) for a in alerts.of_workload(db, first.workload_id) if a.state != "dismissed"
         )
 
     night_by_night = standing()
     alerting.update(db, first.workload_id, NO_CONFIG, whole=True)
-    assert night_by_night == standing() == [(f"{n}", "recovered" if "back" in shape else "confirmed") for n in range(6)]
+    assert (
+        night_by_night
+        == standing()
+        == [(f"{n}", "recovered" if shape in ("step and back", "short dip") else "confirmed") for n in range(6)]
+    )

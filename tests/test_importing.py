@@ -256,3 +256,37 @@ def test_published_files(db, tmp_path):
     query = "SELECT benchmark, round(value, 2) AS ms FROM results WHERE metric = 'tpot_ms'"
     expected = {"guidellm example_model": 4.92, "aiperf Qwen3-0.6B": 18.16, "vllm Llama-3.1-8B-Instruct": 43.76}
     assert expected.items() <= {row["benchmark"]: row["ms"] for row in db.rows(query)}.items()
+
+
+def test_master_is_main_and_a_direction_can_be_given_later(db, file):
+    text = nights([100, 101, 99] * 5 + [60] * 9, now()).replace("higher", "")
+    take(db, file, text, branch="master")
+    assert alerts.still_open(db) == []
+    take(db, file, better={"speed": "higher"})
+    assert [alert.kind for alert in alerts.still_open(db)] == ["regression"]
+    assert "raise no alerts" in take(db, file, branch="topic")["notes"]
+
+
+def test_llama_benchs_tests_count_once_however_they_are_sorted_or_split(db, file):
+    tg, pp = (
+        llama(samples_ts=[50, 50.5]),
+        llama(n_prompt=8, n_gen=0, avg_ts=9, samples_ts=[8, 10], test_time="2026-03-01T02:09Z"),
+    )
+    assert [take(db, file, each)["results"] for each in ([tg], [tg, pp], [pp, tg], [pp])] == [1, 1, 0, 0]
+    assert db.rows(
+        "SELECT len(json_keys(units)) AS metrics, (SELECT count(*) FROM samples) AS samples FROM store.runs"
+    ) == [{"metrics": 2, "samples": 4}]
+    assert take(db, file, [llama(2, use_mmap=False), llama(3, load_mode="none")])["series"] == 1
+
+
+def test_nothing_that_may_be_a_setting_is_dropped(db, file):
+    more = [{}, {"spec_decode_method": "eagle"}, {"total_gpus": 8}, {"experts_per_token": 2}, {"dataset_version": "2"}]
+    take(db, file, [vllm(**each) for each in (*more, {"prefix_caching": "false"})])
+    assert count(db, "series_id") == 6 * count(db, "metric")
+    rows = "date;benchmark;metric;rate;value\n2026-03-04;small;x;0,5;100\n2026-03-04;large;x;0,5;10\n2026-03-04;;x;1;1"
+    take(db, file, rows, benchmark="other")
+    assert {row["benchmark"]: row["params"]["rate"] for row in db.rows("FROM results WHERE metric = 'x'")} == {
+        "small": 0.5,
+        "large": 0.5,
+        "other": 1,
+    }

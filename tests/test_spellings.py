@@ -16,9 +16,10 @@ FORMS = {
     None: [
         *("%Y-%m-%dT%H:%M:%S", "%Y/%m/%d %H:%M:%S", "%Y%m%d-%H%M%S", "%Y%m%d%H%M%S", "%Y-%m-%d_%H-%M-%S"),
         *("%d.%m.%Y %H:%M:%S", "%b %d, %Y %I:%M:%S %p", "%d-%b-%y %H:%M:%S", "%a %b %d %H:%M:%S %Z %Y"),
-        *("%a, %d %b %Y %H:%M:%S %z", "%Y-%m-%d %H:%M:%S %z"),
+        *("%a, %d %b %Y %H:%M:%S %z", "%Y-%m-%d %H:%M:%S %z", "%Y-%m-%d-%H-%M-%S", "%Y%m%d_%H.%M.%S"),
     ],
     "dmy": ["%d/%m/%Y %H:%M:%S", "%d-%m-%y, %H:%M:%S"],
+    "ymd": ["%y-%m-%d %H:%M:%S"],
     "mdy": ["%m/%d/%Y %I:%M:%S %p", "%m/%d/%y %H:%M:%S"],
 }
 

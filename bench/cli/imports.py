@@ -55,9 +55,10 @@ def main(arguments: Namespace) -> int:
     is_stored = not arguments.dry_run and any(each.get("runs") or each.get("results") for each in reports)
     if is_stored:
         tell(f"Stored as import {import_id}. To take it out again: inferwatch import --remove {import_id}")
-        _judge(home, config)
     else:
-        tell("A dry run: nothing was stored." if arguments.dry_run else "Nothing was stored.")
+        tell("A dry run: nothing was stored." if arguments.dry_run else "No run or result was stored.")
+    if not arguments.dry_run:
+        _judge(home, config)
     if arguments.json:
         print(
             json.dumps({"import_id": import_id if is_stored else None, "files": reports, "skipped": skipped}, indent=2)
@@ -118,6 +119,8 @@ def _import(
     notes = list(parcel.notes)
     if (earlier := counts.pop("earlier_import")) and counts["results"]:
         notes.append(f"The import {earlier} has the same file, with other options. If that was wrong, remove it.")
+    if options.labels and counts["known_results"]:
+        notes.append("Labels go on new runs only. To label the others, remove their import, and import them again.")
     return parcel, {"file": str(path), "format": parcel.format, "error": None, **counts, "notes": notes}
 
 

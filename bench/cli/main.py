@@ -127,7 +127,7 @@ def _add_history_commands(command: Callable[[str, str], argparse.ArgumentParser]
     files.add_argument("paths", nargs="*", metavar="FILE_OR_FOLDER")
     files.add_argument("--date", help="for a file that has none, such as 2026-03-31 or 2026-03-31T02:00")
     files.add_argument("--timezone", metavar="ZONE", help="of times that have none (default: the config's)")
-    files.add_argument("--date-order", choices=("dmy", "mdy"), help="for dates such as 03/04/2026")
+    files.add_argument("--date-order", choices=("dmy", "mdy", "ymd"), help="for dates such as 03/04/2026")
     files.add_argument("--decimal", choices=("point", "comma"), help="for numbers such as 1,234")
     files.add_argument("--benchmark", metavar="NAME", help="runs under another name have other series")
     for name in ("hardware", "model", "commit", "branch"):

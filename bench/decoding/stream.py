@@ -12,6 +12,8 @@ Pick = Callable[[Tensor, Sequence[Sequence[int]]], list[int]]
 
 
 def most_likely(logits: Tensor, _rows: Sequence[Sequence[int]]) -> list[int]:
+    if logits.is_cpu:  # where torch's own takes ten times as long. Both give the first of equals.
+        return list(logits.numpy().argmax(-1).tolist())
     return logits.argmax(-1).tolist()
 
 

@@ -1,5 +1,6 @@
 """What differs between the releases of transformers, and between its model classes."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 @cache
@@ -22,8 +24,14 @@ def cache_argument(module: Any) -> str | None:
     return next((name for name in ("cache", "past_key_values", "cache_params") if name in accepted), None)
 
 
-def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Any, Any]:
-    """The output and the cache after it. Optional arguments that the module lacks are left out."""
+def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Tensor, Any]:
+    """The logits, or a body's hidden states, at the last `logits_to_keep` places or more; and the cache after it."""
+    ours = module.__dict__.get("tuned_forward")
+    return ours(cache, **arguments) if ours else stock_forward(module, cache, **arguments)
+
+
+def stock_forward(module: Any, cache: Any, **arguments: Any) -> tuple[Tensor, Any]:
+    """Optional arguments that the module lacks are left out."""
     name = cache_argument(module)
     assert name is not None, "checked when the model is loaded"
     for optional in ("logits_to_keep", "position_ids"):
@@ -32,12 +40,17 @@ def forward(module: Any, cache: Any, **arguments: Any) -> tuple[Any, Any]:
     if cache is not None and "attention_mask" in arguments and not _has_attention(module):
         del arguments["attention_mask"]  # Mamba masks its inputs with it, and only the first call has padding
     output = module(**arguments, **{name: cache}, use_cache=True)
-    return output, getattr(output, name)
+    return output.logits if hasattr(output, "logits") else output.last_hidden_state, getattr(output, name)
 
 
 def has_recurrent_state(module: Any) -> bool:
     """Whether some layer folds the past into a state, from which no token can be taken out again."""
     return bool(getattr(module, "_is_stateful", False) or _layer_types(module) - _ATTENTION)
+
+
+def has_experts(module: Any) -> bool:
+    config = module.config.get_text_config()
+    return any((getattr(config, name, 0) or 0) > 1 for name in _EXPERTS)
 
 
 def _has_attention(module: Any) -> bool:
@@ -85,10 +98,16 @@ def rewindable_cache() -> Any:
     return DynamicCache()
 
 
+def copied(cache: Any) -> Any:
+    """Of a view, deepcopy alone would copy all that lies beneath it."""
+    held = (each for layer in getattr(cache, "layers", ()) for each in vars(layer).values() if isinstance(each, Tensor))
+    return copy.deepcopy(cache, {id(each): each.clone() for each in held})
+
+
 def copy_of_start(cache: Any, length: int) -> Any:
     """A new rewindable cache, filled with the first entries of one."""
-    copy = rewindable_cache()
+    start = rewindable_cache()
     for index, layer in enumerate(cache.layers):
         if layer.keys is not None:
-            copy.update(layer.keys[..., :length, :], layer.values[..., :length, :], index)
-    return copy
+            start.update(layer.keys[..., :length, :], layer.values[..., :length, :], index)
+    return start

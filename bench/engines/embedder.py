@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from bench.engines import hub
+from bench.engines import hub, tuning
 from bench.engines.device import Placement
 from bench.engines.model import load_module, load_tokenizer, weight_facts
 from bench.spec.common import ModelSettings
@@ -62,6 +62,8 @@ class Embedder:
 
 
 def load_embedder(settings: ModelSettings, placement: Placement) -> Embedder:
+    if settings.tuned:
+        tuning.require_path(settings.model, placement, has_cache=False)
     folder, tokenizer = hub.locate(settings.model, settings.revision, also=("*.json",)), load_tokenizer(settings)
     module = load_module(transformers.AutoModel, settings, placement)
     if module.config.is_encoder_decoder:
@@ -69,9 +71,14 @@ def load_embedder(settings: ModelSettings, placement: Placement) -> Embedder:
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     longest = min(tokenizer.model_max_length, getattr(module.config, "max_position_embeddings", None) or 512)
     try:
-        return Embedder(settings.model, folder, module, tokenizer, _recipe(folder, longest))
+        embedder = Embedder(settings.model, folder, module, tokenizer, _recipe(folder, longest))
     except (LookupError, TypeError, AttributeError) as error:
         raise RunError(f"The sentence-transformers files in {folder} are damaged. Fetch them again.") from error
+    if settings.tuned:
+        tuning.tune_encoder(
+            settings.model, module, lambda: embedder.embed(["A short text.", "Another one, which is longer."])
+        )
+    return embedder
 
 
 def _recipe(folder: Path, longest: int) -> Recipe:

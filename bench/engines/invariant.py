@@ -7,8 +7,8 @@ few rows; norms and activations see one token; and attention sees one query with
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, cast
 
 import torch
 import transformers
@@ -48,6 +48,8 @@ class Invariance:
 
 def _invariant_forward(layer: nn.Module) -> Callable[[Tensor], Tensor] | None:
     kind, stock = type(layer), layer.forward
+    if hasattr(layer, "invariant_forward"):  # a tuned one
+        return cast(Callable[[Tensor], Tensor], layer.invariant_forward)
     if kind is nn.Linear and layer.weight.device.type == "cpu" and layer.weight.dtype == torch.float32:
         return partial(_in_tiles, partial(_weight_first, layer))
     if isinstance(layer, nn.Linear | Conv1D):
@@ -86,12 +88,23 @@ def _query_by_query(
         attend = sys.modules[type(layer).__module__].eager_attention_forward
     else:
         attend = transformers.AttentionInterface()[stock]
-    readable = (attention_mask[:, 0] == 0).expand(len(queries), -1, -1).cpu().clone()
-    readable[..., 0] |= ~readable.any(-1)  # padding may read nothing, and attention needs a key
+    if queries.shape[0] == queries.shape[2] == 1:
+        slots = _readable(attention_mask, 1)[0][0]
+        return attend(
+            layer, queries.contiguous(), keys.index_select(2, slots), values.index_select(2, slots), None, **more
+        )[0], None
     outputs = []
-    for row, masks in enumerate(readable):
-        for token, mask in enumerate(masks):
-            query, slots = queries[row : row + 1, :, token : token + 1].contiguous(), mask.nonzero()[:, 0]
-            read = (each[row : row + 1].index_select(2, slots.to(each.device)) for each in (keys, values))
+    for row, each_token in enumerate(_readable(attention_mask, len(queries))):
+        for token, slots in enumerate(each_token):
+            query = queries[row : row + 1, :, token : token + 1].contiguous()
+            read = (each[row : row + 1].index_select(2, slots) for each in (keys, values))
             outputs.append(attend(layer, query, *read, None, **more)[0])
     return torch.cat(outputs).unflatten(0, (len(queries), -1)).squeeze(2), None
+
+
+@lru_cache(maxsize=2)  # a call's layers share a mask or two, and a tensor is hashed by its identity
+def _readable(mask: Tensor, rows: int) -> list[list[Tensor]]:
+    """For each row and token, the slots that it may read."""
+    readable = (mask[:, 0] == 0).expand(rows, -1, -1).cpu().clone()
+    readable[..., 0] |= ~readable.any(-1)  # padding may read nothing, and attention needs a key
+    return [[each.nonzero()[:, 0].to(mask.device) for each in row] for row in readable]

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import torch
 
+from bench.engines import compat
 from bench.engines.device import Placement
 from bench.engines.model import Model
 
 PROBE_BYTES = 1 << 30  # several times any cache
 PROBE_COLUMNS = 4096
-_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 def read_bandwidth(placement: Placement) -> float | None:
@@ -39,11 +39,12 @@ def weight_bytes(model: Model) -> int | None:
     config = model.module.config
     if any("quantized" in type(layer).__module__ for layer in model.module.modules()):  # whose weights are hidden
         return None
-    if config.get_text_config() is not config or any((getattr(config, name, 0) or 0) > 1 for name in _EXPERTS):
+    if config.get_text_config() is not config or compat.has_experts(model.module):
         return None  # or a model with a vision tower, which text does not touch
     head = model.module.get_output_embeddings().weight
     tables = {id(m.weight) for m in model.module.modules() if isinstance(m, torch.nn.Embedding)} - {id(head)}
-    return sum(weight.nbytes for weight in model.module.parameters() if id(weight) not in tables)
+    saved = sum(getattr(layer, "saved_bytes", 0) for layer in model.module.modules())  # by tuning
+    return int(sum(weight.nbytes for weight in model.module.parameters() if id(weight) not in tables) - saved)
 
 
 def reset_peak(placement: Placement) -> bool:

@@ -6,22 +6,19 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from bench.engines import compat, hub
+from bench.engines import compat, hub, tuning
 from bench.engines.device import Placement
 from bench.engines.invariant import Invariance
 from bench.engines.reader import Reader
 from bench.spec.common import ModelSettings
 from bench.spec.errors import RunError
 from bench.spec.series import digest
-
-TRIAL_CALLS = (17, 1, 1, 2, 3, 8)
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Model:
     module: Any
     tokenizer: Any
     invariance: Invariance | None = None
+    tuned_drift: float | None = None  # from the stock model's log-probabilities, in the trial of a tuned one
 
     @property
     def device(self) -> torch.device:
@@ -138,9 +136,13 @@ def _tokenizer(settings: ModelSettings) -> Any:
 
 def load_model(settings: ModelSettings, placement: Placement) -> Model:
     name = settings.model
+    if settings.tuned:
+        tuning.require_path(name, placement, invariant=settings.invariant)
     folder, tokenizer = hub.locate(name, settings.revision), _tokenizer(settings)
     model = Model(name, folder, load_module(transformers.AutoModelForCausalLM, settings, placement), tokenizer)
     _check(model, placement)
+    if settings.tuned:
+        model = replace(model, tuned_drift=tuning.tune_decoder(name, model.module, model.ordinary_tokens))
     return _made_invariant(model, placement) if settings.invariant else model
 
 
@@ -163,10 +165,9 @@ def _made_invariant(model: Model, placement: Placement) -> Model:
     if compat.has_recurrent_state(model.module):
         raise RunError(f"{refusal}: it has recurrent layers. Leave invariant out.")
     model = replace(model, invariance=Invariance(model.module))
-    tokens = random.Random(0).choices(model.ordinary_tokens, k=sum(TRIAL_CALLS))
-    reader, ends = model.reader(), list(accumulate(TRIAL_CALLS, initial=0))
-    in_parts = torch.cat([reader.read_each(tokens[start:stop]) for start, stop in pairwise(ends)])
-    if not torch.equal(in_parts, model.reader().read_each(tokens)):
+    tokens = random.Random(0).choices(model.ordinary_tokens, k=sum(tuning.TRIAL_CALLS))
+    whole = model.reader().read_each(tokens)  # first, so that whatever is settled at first use is not in a trace
+    if not torch.equal(tuning.in_calls(model.reader(), tokens), whole):
         raise RunError(f"{refusal}: some of its layers still depend on the size of a call. Leave invariant out.")
     return model
 

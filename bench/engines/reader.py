@@ -58,14 +58,13 @@ class Reader:
     def fork(self) -> "Reader":
         """An independent copy."""
         twin = copy.copy(self)
-        twin._cache = copy.deepcopy(self._cache)
+        twin._cache = compat.copied(self._cache)
         return twin
 
     @torch.no_grad()
     def _forward(self, rows: Sequence[Sequence[int]], keep: int) -> Tensor:
         ids = torch.tensor(rows, device=self._device)
         padding = self._padding.arguments(self.length, ids.shape[1]) if self._padding else {}
-        output, self._cache = compat.forward(self._module, self._cache, input_ids=ids, logits_to_keep=keep, **padding)
+        logits, self._cache = compat.forward(self._module, self._cache, input_ids=ids, logits_to_keep=keep, **padding)
         self.length += ids.shape[1]
-        logits: Tensor = output.logits[:, -keep:]
-        return logits.float()
+        return logits[:, -keep:].float()

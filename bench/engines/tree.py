@@ -74,7 +74,7 @@ class Tree(ABC):
     def _call(self, cache: Any, keep: int, **inputs: Any) -> tuple[Tensor, Any]:
         """The outputs at the last `keep` places of each row, and the cache."""
         output, cache = compat.forward(self._module, cache, logits_to_keep=keep, **inputs)
-        return (output.logits if hasattr(output, "logits") else output.last_hidden_state)[:, -keep:], cache
+        return output[:, -keep:], cache
 
 
 def open_tree(module: Any, finish: Finish = lambda outputs: outputs) -> Tree:

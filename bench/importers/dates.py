@@ -12,7 +12,9 @@ from bench.spec.errors import InputError
 
 _NUMERIC = re.compile(r"(?<![\d:./-])(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?![\d:])")
 _YEAR_FIRST = re.compile(r"(\d{4})[/.-](\d{1,2})[/.-](\d{1,2})(?!\d)")
-_CLOCK = re.compile(r"(?<=^\d{4}-\d\d-\d\d),?[ T_]+(\d{1,2})[:-](\d\d)(?:[:-](\d\d))?(?: ?([ap])m)?$", re.IGNORECASE)
+_CLOCK = re.compile(
+    r"^(\d{4})-?(\d\d)-?(\d\d),?[ T_-]+(\d{1,2})[:.-](\d\d)(?:[:.-](\d\d))?(?: ?([ap])m)?$", re.IGNORECASE
+)
 _SPREADSHEET_DAYS = (36_526, 73_050)  # 2000 to 2099
 _SPREADSHEET_ZERO = datetime(1899, 12, 30)  # noqa: DTZ001 - the wall clock of the file's zone
 _UNLIKE = datetime(1904, 1, 1), datetime(1908, 3, 3)  # noqa: DTZ001 - what a text lacks comes from these, and differs
@@ -23,7 +25,7 @@ class Dates:
     """Reads the times of one file."""
 
     zone: tzinfo
-    order: str | None = None  # dmy or mdy
+    order: str | None = None  # dmy, mdy or ymd
     used_zone: bool = False  # some time had none of its own
 
     def settle_order(self, texts: Iterable[str]) -> None:
@@ -33,6 +35,8 @@ class Dates:
         for text in () if self.order else texts:
             if not _YEAR_FIRST.match(text) and (match := _NUMERIC.search(text)):
                 first, second = int(match[1]), int(match[3])
+                if match[2] == "-" and len(match[4]) == 2:
+                    raise InputError(f"{text!r} may start with the day, month or year. Say which with --date-order.")
                 if match[2] == "." and second <= 12:  # no country puts the month first with dots
                     shown.setdefault("dmy", text)
                 elif max(first, second) > 12:
@@ -78,6 +82,8 @@ class Dates:
         return first
 
     def _in_order(self, match: re.Match[str]) -> str:
+        if self.order == "ymd":
+            return f"20{match[1]:0>2}-{match[3]:0>2}-{match[4]}"
         month, day = (match[3], match[1]) if self.order == "dmy" else (match[1], match[3])
         return f"{'20' * (len(match[4]) == 2)}{match[4]}-{month:0>2}-{day:0>2}"
 
@@ -92,8 +98,9 @@ class Dates:
 
 
 def _clock(match: re.Match[str]) -> str:
-    hour = int(match[1]) % 12 + 12 * (match[4].lower() == "p") if match[4] and int(match[1]) <= 12 else int(match[1])
-    return f"T{hour:02}:{match[2]}:{match[3] or '00'}"
+    year, month, day, hour, minute, second, half = match.groups()
+    hour = int(hour) % 12 + 12 * (half.lower() == "p") if half and int(hour) <= 12 else int(hour)
+    return f"{year}-{month}-{day}T{hour:02}:{minute}:{second or '00'}"
 
 
 def _counted(number: float) -> datetime:

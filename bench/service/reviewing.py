@@ -4,6 +4,7 @@ Of a long timing, only the end is judged. Its whole history is when something ne
 alert; and also in turn with the workload's other series, since a slow slide shows only there.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -41,7 +42,8 @@ def review(
     keys = [] if whole else [key for key, (_, metric) in wanted.items() if metric.judge == "timing"]
     since = (latest.started_at or latest.queued_at) - SCREENED * config.gap
     ends = history.last_points(db, workload_id, keys, SCREENED, since, MAX_POINTS)
-    due = _in_turn({key: total for key, (total, points) in sorted(ends.items()) if total > len(points)})
+    cut = {key: total for key, (total, points) in sorted(ends.items()) if total > len(points)}
+    due = _in_turn(cut, latest.run_id)
     screened = {key: judged(key, *each) for key, each in ends.items() if key not in due}
     passed_over = {key: each for key, each in screened.items() if each.is_cut and _agrees(each, stored)}
     found = {
@@ -56,11 +58,10 @@ def review(
     return [found[key] for key in wanted if key in found], list(passed_over.values())
 
 
-def _in_turn(totals: dict[str, int]) -> set[str]:
-    """Each run adds a point, and so moves the turn on."""
-    longest = max(totals.values(), default=1)
-    turns = -(-len(totals) // max(1, POINTS_IN_TURN // longest))
-    return set(list(totals)[longest % turns :: turns]) if turns else set()
+def _in_turn(totals: dict[str, int], run_id: str) -> set[str]:
+    """Drawn by the run's id: a count of points would stand still for a series that is no longer measured."""
+    count = max(1, POINTS_IN_TURN // max(totals.values(), default=1))
+    return set(random.Random(run_id).sample(list(totals), min(count, len(totals))))
 
 
 def _agrees(end: Judged, stored: Sequence[Alert]) -> bool:
@@ -68,17 +69,20 @@ def _agrees(end: Judged, stored: Sequence[Alert]) -> bool:
     if not end.points:
         return True
     own, start = _alerts_of(end, stored), _last_quarter(end)
-    known = sorted(alert.kind != "improvement" for alert in own if alert.started_at >= end.points[start].started_at)
+    recent = (alert for alert in own if alert.started_at >= end.points[start].started_at)
+    known = sorted((alert.kind != "improvement", alert.state == "recovered") for alert in recent)
     seen = [shift for shift in end.shown if shift.latest >= start]
     is_open = any(a.state == "suspected" for a in own) or any(shift.certainty == "suspected" for shift in seen)
-    return not is_open and known == sorted(shift.is_worse for shift in seen)
+    return not is_open and known == sorted((shift.is_worse, shift.recovered) for shift in seen)
 
 
 def _stands_alone(end: Judged, stored: Sequence[Alert]) -> bool:
     """Whether no earlier alert has a bearing on the last quarter, as one would that it might recover."""
     earlier = (a for a in _alerts_of(end, stored) if a.started_at < end.points[_last_quarter(end)].started_at)
+    may_undo = any(not shift.is_worse for shift in end.shown)
     return not any(
-        alert.started_at >= end.points[0].started_at or (alert.state in OPEN and alert.kind != "improvement")
+        alert.started_at >= end.points[0].started_at
+        or (alert.kind != "improvement" and (may_undo or alert.state in OPEN))
         for alert in earlier
     )
 

@@ -82,6 +82,12 @@ class ModelSettings:
         choices=("auto", "eager", "sdpa", "flash_attention_2", "flex_attention"),
         neutral="auto",
     )
+    tuned: bool = setting(
+        False,
+        Role.IDENTITY,
+        "The fastest faithful way to run the model, in place of stock transformers.",
+        neutral=False,
+    )
     invariant: bool = setting(
         False, Role.IDENTITY, "Logits that are the same to the bit however tokens are batched. Slower.", neutral=False
     )

@@ -3,6 +3,7 @@
 from bench.engines.device import Placement, place
 from bench.engines.embedder import Embedder
 from bench.engines.model import Model, load_model
+from bench.engines.tuning import FAITHFUL
 from bench.measure.context import Context
 from bench.spec.common import ModelSettings
 from bench.spec.events import Resolved
@@ -28,3 +29,8 @@ def open_model(settings: ModelSettings, placement: Placement, bench: Context, ro
 
 def report_model(model: Model | Embedder, bench: Context, role: str = "model") -> None:
     bench.facts({f"{role}_{name}": value for name, value in model.facts().items()})
+    if isinstance(model, Model) and (model.tuned_drift or 0) > FAITHFUL and model.device.type == "cpu":
+        bench.warn(
+            f"The weights of {model.name} do not fit float16, so tuned=true rounds them. In a trial, that moved a "
+            f"log-probability by {model.tuned_drift:.2g}. The numerics suite measures it in full."
+        )

@@ -9,18 +9,27 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.spec.secrets import is_secret_name, redacted, secrets_in
+from bench.spec.secrets import redacted, secrets_in
 
 _FACT = re.compile(
-    r"(.*[._])?(version|commit|sha|build_number|revision|hostname|time_?stamp|seed|seed\.value|seed\.kind)|"
-    r"build|driver|image|host|user|notes?|comments?|date|(start|end)_time|(run|job|benchmark)_id|uuid"
+    r"(?!(model|data_?set|data|prompts?|tokenizer)[._](version|revision))"  # which say what the work is
+    r"(.*[._])?(version|commit|sha|(commit|git|build)_(hash|id|number)|revision|hostname|time_?stamp|seed(\.\w+)?)|"
+    r"build|driver|image|host|user|notes?|remarks?|comments?|date|(start|end)_time|(run|job|benchmark)_id|uuid"
 )
-_PRIVATE = re.compile(r"(.*\.)?(.*headers?|authorization|cli_command)(\..*)?")
+_PRIVATE = re.compile(
+    r"(.*\.)?(.*headers?|authorization|cli_command|key|token|.*(api_?key|(access|auth|api|hf)_token|secret|password))"
+    r"(\..*)?",
+    re.IGNORECASE,
+)
 _OFF = (0, "none")
 
 
 def is_fact(name: str) -> bool:
     return bool(_FACT.fullmatch(name))
+
+
+def is_private(name: str) -> bool:
+    return bool(_PRIVATE.fullmatch(name))
 
 
 def plain(value: Any) -> Any:
@@ -39,7 +48,7 @@ def plain(value: Any) -> Any:
 
 def flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """With dotted names, and without keys and headers."""
-    if is_secret_name(name) or _PRIVATE.fullmatch(name):
+    if is_private(name):
         return
     if isinstance(value, Mapping):
         for key, each in value.items():
@@ -62,14 +71,17 @@ class Fields:
     neutral: dict[str, Any] = field(default_factory=dict)
 
 
-def sorted_out(fields: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Fields:
+def sorted_out(
+    fields: Mapping[str, Any], defaults: Mapping[str, Any] | None = None, *, lists_all: bool = False
+) -> Fields:
+    """`lists_all`: the file has every setting of its build. In any other, one that is there was chosen, even if off."""
     found = Fields()
     for name, given in flattened(fields):
         if (value := plain(given)) in (None, ""):
             continue
         if is_fact(name):
             found.facts[name] = given.strip() if isinstance(given, str) and not isinstance(value, str) else value
-        elif value in ([defaults[name]] if defaults and name in defaults else _OFF):
+        elif value in ([defaults[name]] if defaults and name in defaults else _OFF * lists_all):
             found.neutral[name] = value
         else:
             found.settings[name] = value

@@ -79,8 +79,9 @@ def _run(report: Mapping[str, Any], benchmark: Mapping[str, Any], index: int, re
     fields = {name: value for name, value in without(given, _NO_SETTING).items() if name not in (*_MODEL, *_TARGET)}
     for name, places in {"model": _MODEL, "url": _TARGET}.items():
         fields[name] = next(filter(None, map(named.get, places)), None)
+    fields |= {"sweep_size": named.get("rate")} if is_sweep else {}
     fields |= {"engine": "openai", "guidellm_version": (report.get("metadata") or {}).get("guidellm_version")}
-    run = Measurement(reading.when(benchmark.get("start_time")), sorted_out(fields), results)
+    run = Measurement(reading.when(benchmark.get("start_time")), sorted_out(fields, lists_all=True), results)
     run.seconds, run.warnings = figure(benchmark.get("duration")), [_SWEPT] * ("sweep_step" in point)
     return judged_by_failures(run, done, failed)
 

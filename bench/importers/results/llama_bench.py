@@ -41,7 +41,6 @@ _DEFAULTS = {
     "type_v": "f16",
     "repack": 1,
     "use_mmap": 1,
-    "load_mode": "mmap",
     "n_gpu_layers": None,
     "flash_attn": 0,
 }
@@ -175,7 +174,10 @@ def _test(record: Mapping[str, Any], reading: Reading) -> Measurement:
     description = None
     if file := fields.pop("model_filename", None):  # then the type is a description, which builds reword
         fields["model"], description = PureWindowsPath(str(file)).name, fields.pop("model_type", None)
-    found = sorted_out(fields | {"engine": "llamacpp"}, _DEFAULTS)
+    if fields.get("load_mode") in ("none", "mmap"):  # which took the place of a flag
+        fields["use_mmap"] = fields.pop("load_mode") == "mmap"
+    # Markdown shows only what differs from its build's defaults.
+    found = sorted_out(fields | {"engine": "llamacpp"}, _DEFAULTS if file else {}, lists_all=bool(file))
     found.facts.update({"model_type": description} if description else {})
     return Measurement(
         reading.when(record.get("test_time")),

@@ -21,7 +21,7 @@ class Options:
     date: datetime | None = None
     date_order: str | None = None
     decimal: str | None = None
-    benchmark: str | None = None  # this one also takes the place of the file's
+    benchmark: str | None = None  # this one also takes the place of the file's, if that has only one
     hardware: str | None = None
     model: str | None = None
     commit: str | None = None

@@ -10,6 +10,7 @@ import pyarrow
 import pyarrow.parquet
 
 from bench.importers.results.measurement import Measurement, Options
+from bench.spec.environments import USUAL_MAIN_BRANCHES
 from bench.spec.imported import PLAIN_SUITE
 from bench.spec.registry import tool_metric
 from bench.spec.series import digest, series_id
@@ -25,7 +26,9 @@ _as_json = json.JSONEncoder(allow_nan=False).encode
 
 
 def write_parcel(measurements: Iterable[Measurement], tool: str, source: str, options: Options, target: Path) -> None:
-    packer, rows = _Packer(tool, source, options), [{"record": "export", "data": _as_json({"format": newest_format()})}]
+    # How llama-bench's tests fall into runs depends on the file that they are in.
+    header = {"format": newest_format(), "results_stand_alone": tool == "llama-bench"}
+    packer, rows = _Packer(tool, source, options), [{"record": "export", "data": _as_json(header)}]
     with pyarrow.parquet.ParquetWriter(target, SCHEMA) as writer:
         for each in sorted(measurements, key=lambda each: each.started_at):  # so that DuckDB can skip by time
             rows += packer.rows(each)
@@ -33,6 +36,11 @@ def write_parcel(measurements: Iterable[Measurement], tool: str, source: str, op
                 writer.write_table(_table(rows))
                 rows = []
         writer.write_table(_table(rows))
+
+
+def branch_of(found: Measurement, options: Options) -> str:
+    branch = found.branch or options.branch or MAIN_BRANCH
+    return MAIN_BRANCH if branch in USUAL_MAIN_BRANCHES else branch
 
 
 def _table(rows: list[dict[str, Any]]) -> Any:
@@ -88,9 +96,9 @@ class _Packer:
         facts |= ({"commit": commit} if commit else {}) | ({} if self._tool == PLAIN else {"tool": self._tool})
         model = PurePath(str(settings.get("model", ""))).name.removesuffix(".gguf")
         where = {
-            "benchmark": options.benchmark or found.benchmark or f"{self._tool} {model}".strip(),
+            "benchmark": found.benchmark or options.benchmark or f"{self._tool} {model}".strip(),
             "hardware": found.hardware or options.hardware,
-            "branch": found.branch or options.branch or MAIN_BRANCH,
+            "branch": branch_of(found, options),
         }
         identity = {f"setting {name}" if name in (*where, "tool") else name: value for name, value in settings.items()}
         identity |= {**where, "tool": self._tool}

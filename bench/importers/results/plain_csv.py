@@ -9,12 +9,11 @@ from operator import itemgetter
 from typing import cast, get_args
 
 from bench.importers.numbers import decimal_mark, parse_number
-from bench.importers.results.fields import Fields, is_fact, plain
+from bench.importers.results.fields import Fields, is_fact, is_private, plain
 from bench.importers.results.measurement import Measurement, Reading
 from bench.importers.tables import Table
 from bench.spec.errors import InputError, at
 from bench.spec.registry import load_suite, suite_names
-from bench.spec.secrets import is_secret_name
 from storage.records import Better, Params, Result
 
 KEYS = ("metric", "value")
@@ -34,7 +33,7 @@ def from_csv(table: Table, reading: Reading) -> Iterator[Measurement]:
         else [n for n in _TIME if n in header][:1]
     )
     known = (*times, *_OF_A_RUN, *_NUMBERS, "metric", "unit", "better", "")
-    others = [name for name in header if name not in known and not is_secret_name(name)]
+    others = [name for name in header if name not in known and not is_private(name)]
     noted = [name for name in others if is_fact(name) or name in options.ignored]
     swept = [name for name in others if name not in noted]
     rows = [(line, cells if len(cells) == width else [*cells, *[""] * width][:width]) for line, cells in table.rows()]
@@ -57,7 +56,7 @@ def from_csv(table: Table, reading: Reading) -> Iterator[Measurement]:
         )
     reading.dates.settle_order({cells[i] for i in time_at[:1] for _, cells in rows})
     units = _units(rows, header, [*place("benchmark"), metric_at, *unit_at], reading)
-    point = cache(lambda texts: _point(swept, texts, mark))
+    point = cache(lambda texts: _point(swept, texts, mark == "," or table.delimiter == ";"))
     runs: dict[tuple[object, ...], list[tuple[Measurement, dict[object, float | None]]]] = {}
 
     @cache
@@ -104,7 +103,7 @@ def _when(texts: Sequence[str], reading: Reading) -> datetime:
     return reading.when(" ".join(texts).strip())
 
 
-def _point(names: Sequence[str], texts: Sequence[str], mark: str) -> tuple[Params, str]:
+def _point(names: Sequence[str], texts: Sequence[str], has_commas: bool) -> tuple[Params, str]:
     """Also as text, which is one for all spellings."""
     params: Params = {}
     for name, text in sorted(zip(names, map(_tidy, texts), strict=True)):
@@ -116,7 +115,7 @@ def _point(names: Sequence[str], texts: Sequence[str], mark: str) -> tuple[Param
             except ValueError:
                 params[name] = text
         elif text:
-            params[name] = plain(text.replace(",", ".") if mark == "," and re.fullmatch(r"-?\d+,\d+", text) else text)
+            params[name] = plain(text.replace(",", ".") if has_commas and re.fullmatch(r"-?\d+,\d+", text) else text)
     return params, json.dumps(params)
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from bench.importers.dates import Dates
 from bench.importers.results import aiperf, exports, guidellm, llama_bench, plain_csv, vllm
 from bench.importers.results.measurement import Measurement, Options, Reading
-from bench.importers.results.parcel import PLAIN, write_parcel
+from bench.importers.results.parcel import PLAIN, branch_of, write_parcel
 from bench.importers.tables import NoColumnError, Table, decode, is_json, json_values, read_bytes
 from bench.spec.errors import InputError
-from storage.records import now
+from storage.records import MAIN_BRANCH, now
 
 MAX_BYTES = 500 << 20
 EXPORT = "export"
@@ -109,6 +109,14 @@ def _measurements(text: str, reading: Reading) -> tuple[str, Iterable[Measuremen
 def _check(measurements: list[Measurement], tool: str, reading: Reading) -> None:
     if tool == PLAIN and not reading.options.benchmark and not all(each.benchmark for each in measurements):
         raise InputError("a row has no benchmark. Fill that column in, or give a name with --benchmark.")
+    names = {each.benchmark for each in measurements}
+    if reading.options.benchmark and len(names) == 1:
+        for each in measurements:
+            each.benchmark = None
+    elif reading.options.benchmark:
+        reading.notes.append("It has several benchmarks, which keep their names. --benchmark is for rows without one.")
+    if others := sorted({branch_of(each, reading.options) for each in measurements} - {MAIN_BRANCH}):
+        reading.notes.append(f"Runs on other branches than main or master, such as {others[0]}, raise no alerts.")
     if (last := max(each.started_at for each in measurements)) > now() + timedelta(days=1):
         reading.notes.append(f"It has a run of {last:%Y-%m-%d}, which is in the future. Check its dates.")
     if failed := sum(bool(each.error) for each in measurements):

@@ -22,11 +22,12 @@ from storage.records import Params, Sample
 
 _LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "chunk_gap", "e2el": "e2e"}
 _MEASURED = re.compile(
-    r"(mean|median|std|p[\d.]+|total|spec_decode)_.*|.*(throughput|goodput:?|_per_s)|"
+    r"(mean|median|std|p[\d.]+)_.*|total_\w*tokens\w*|.*(throughput|goodput:?|_per_s)|"
+    r"spec_decode_(\w*accept\w*|num_drafts|draft_tokens)|"
     r"duration|completed|failed|rtfx|max_concurrent_requests|rps_change_events|accept_length|concurrency|"
-    r"input_lens|output_lens|ttfts|itls|start_times|generated_texts|errors|"
-    r"date|model_id|request_rate|max_concurrency|endpoint_type|backend"  # these are read by name
+    r"input_lens|output_lens|ttfts|itls|start_times|generated_texts|errors"
 )
+_BY_NAME = ("date", "model_id", "request_rate", "max_concurrency", "endpoint_type", "backend")
 
 
 def recognises(record: Mapping[str, Any]) -> bool:
@@ -63,7 +64,10 @@ def _run(record: Mapping[str, Any], reading: Reading) -> Measurement:
     if len(waits) == done:
         within = median(waits)
         results = [replace(r, ci_low=within.low, ci_high=within.high) if r.metric == "ttft_ms" else r for r in results]
-    fields = {name: value for name, value in record.items() if not _MEASURED.fullmatch(name)}
+    # What --metadata adds is text, whatever its name.
+    fields = {
+        k: v for k, v in record.items() if k not in _BY_NAME and (isinstance(v, str) or not _MEASURED.fullmatch(k))
+    }
     fields |= {"model": record.get("model_id"), "backend": record.get("backend") or record.get("endpoint_type")}
     # The file names no data set, and runs of other lengths are other work.
     fields |= {"about_prompt_tokens": _rounded(prompt, 2), "about_output_tokens": _rounded(output, 1)}

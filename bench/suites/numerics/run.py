@@ -28,6 +28,7 @@ Done = tuple[str, Greedy, Transcript]  # of one case
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     placement, done = claim_device(settings, bench), list[Done]()
     is_own_reference = (placement.dtype, settings.attention, settings.reference) == ("float32", "auto", "")
+    is_own_reference &= not settings.tuned
     for record in _batching(settings, bench, open_model(settings, placement, bench), done):
         yield record
         if is_own_reference or settings.reference == NO_MODEL:
@@ -80,7 +81,7 @@ def _against_reference(
 ) -> Iterator[Sample | Detail]:
     """On the same tokens, so that a flip does not change what follows it."""
     source = replace(settings, model=settings.reference, revision="") if settings.reference else settings
-    plain = replace(source, attention="auto", invariant=False)
+    plain = replace(source, attention="auto", invariant=False, tuned=False)
     model = open_model(plain, replace(placement, dtype="float32"), bench, "reference")
     for case, greedy, transcript in bench.cases(done, "Reference"):
         if model.rows != len(greedy.logits[0]) or model.prompt(transcript.prompt) != greedy.prompt:

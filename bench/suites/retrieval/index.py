@@ -46,6 +46,12 @@ class IndexSettings(ModelSettings):
     cases: int = cases_setting(40, "How many documents' texts become reference queries.")
     seed: int = seed_setting(Role.IDENTITY, "Seeds the clustering and picks the reference queries.")
 
+    def __post_init__(self) -> None:
+        if self.tuned:
+            raise InputError(
+                "a retriever is built from the stock model's weights. Leave tuned out, and use it to search."
+            )
+
 
 def build_index(
     documents: Sequence[Document], folder: Path, settings: IndexSettings, placement: Placement, bench: Context

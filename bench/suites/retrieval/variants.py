@@ -100,7 +100,7 @@ def _other_placement(settings: Settings, placement: Placement) -> Placement | No
         other = replace(other, device="cpu", gpus=1)
     if other.dtype == "int8" and other.device != "cpu":
         raise RunError("reference_dtype=int8 runs on the CPU only. Set reference_device=cpu.")
-    is_stock = settings.attention == "auto" and not settings.invariant and not settings.reference
+    is_stock = settings.attention == "auto" and not (settings.invariant or settings.tuned or settings.reference)
     return None if is_stock and other == placement else other
 
 
