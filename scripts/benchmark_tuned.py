@@ -116,16 +116,15 @@ def main(program: str | None) -> None:
         assert tuned.invariance is not None
         return tuned.invariance.suspended()(arm)
 
-    arms = {
+    arms: dict[str, Arm] = {
         "tuned": free(partial(plain, tuned)),
         "invariant": partial(plain, tuned),
         "generate": partial(generated, stock, None),
     }
     race(arms, mixed, ("tuned", "generate"), ("tuned", "invariant"))
     sample = [*mixed[1], *mixed[2]][: sum(TRIAL_CALLS)]
-    print(
-        f"Drift with invariant=true: {(in_calls(tuned.reader(), sample) - tuned.reader().read_each(sample)).abs().max():g}"
-    )
+    moved = (in_calls(tuned.reader(), sample) - tuned.reader().read_each(sample)).abs().max()
+    print(f"Drift with invariant=true: {moved:g}")
     with tuned.invariance.suspended():
         print(f"Largest change in a log-probability: {drift(stock, tuned, mixed[:3]):.1e}")
     lookup = free(partial(drafted, tuned, partial(NgramDrafter, DEFAULTS.ngram_min)))

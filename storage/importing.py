@@ -124,7 +124,8 @@ def _leave_out_repeats(db: Database, results_stand_alone: bool) -> int:
     """Makes the view `arriving`. A result that stands alone is known by its value, commit and day, whatever its run."""
     db.execute(f"""
         CREATE TEMP TABLE repeats AS
-        SELECT DISTINCT new.run_id, metric, params FROM (FROM given WHERE record = 'result' AND {results_stand_alone}) AS new
+        SELECT DISTINCT new.run_id, metric, params
+        FROM (FROM given WHERE record = 'result' AND {results_stand_alone}) AS new
         JOIN (SELECT run_id, data FROM given WHERE record = 'run') AS own USING (run_id)
         JOIN store.results AS old USING (series_id, value) JOIN store.runs AS its ON its.run_id = old.run_id
         WHERE its.commit IS NOT DISTINCT FROM (own.data ->> 'commit')
@@ -146,7 +147,8 @@ def _extend_stored(db: Database) -> None:
         FROM (FROM arriving SEMI JOIN (FROM touched WHERE NOT is_new) USING (run_id) WHERE record = 'run') AS new
         WHERE runs.run_id = new.run_id AND trigger = 'import' AND units <> (new.data -> 'units');
         CREATE TEMP TABLE directed AS SELECT DISTINCT series_id, workload_id, new.better
-        FROM ({_RESULTS}) AS new JOIN store.series AS old USING (series_id) WHERE old.better IS NULL AND new.better <> '';
+        FROM ({_RESULTS}) AS new JOIN store.series AS old USING (series_id)
+        WHERE old.better IS NULL AND new.better <> '';
         UPDATE store.series SET better = directed.better FROM directed WHERE series.series_id = directed.series_id;
         INSERT OR REPLACE INTO store.unjudged SELECT DISTINCT workload_id, false FROM directed;
         DROP TABLE directed

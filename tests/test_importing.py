@@ -259,10 +259,10 @@ def test_published_files(db, tmp_path):
 
 
 def test_master_is_main_and_a_direction_can_be_given_later(db, file):
-    text = nights([100, 101, 99] * 5 + [60] * 9, now()).replace("higher", "")
+    text = nights([100, 101, 99] * 5 + [60] * 9, now()).replace("higher", "").replace("speed", "score")
     take(db, file, text, branch="master")
     assert alerts.still_open(db) == []
-    take(db, file, better={"speed": "higher"})
+    take(db, file, better={"score": "higher"})
     assert [alert.kind for alert in alerts.still_open(db)] == ["regression"]
     assert "raise no alerts" in take(db, file, branch="topic")["notes"]
 

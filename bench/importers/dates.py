@@ -33,7 +33,7 @@ class Dates:
         shown: dict[str, str] = {}
         doubt = None
         for text in () if self.order else texts:
-            if not _YEAR_FIRST.match(text) and (match := _NUMERIC.search(text)):
+            if not _has_year_first(text) and (match := _NUMERIC.search(text)):
                 first, second = int(match[1]), int(match[3])
                 if match[2] == "-" and len(match[4]) == 2:
                     raise InputError(f"{text!r} may start with the day, month or year. Say which with --date-order.")
@@ -65,7 +65,7 @@ class Dates:
             r"20(\d{6}|\d{10}|\d{12})", text
         ):
             return _counted(float(text.replace(",", ".")))
-        text = _NUMERIC.sub(self._in_order, text, 1) if not _YEAR_FIRST.match(text) else text
+        text = text if _has_year_first(text) else _NUMERIC.sub(self._in_order, text, 1)
         text = _YEAR_FIRST.sub(lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", text, 1)
         text = _CLOCK.sub(_clock, text)
         try:
@@ -95,6 +95,11 @@ class Dates:
             if (moment := datetime(2026, month, 15, tzinfo=self.zone)).tzname() == name:
                 return int((moment.utcoffset() or timedelta()).total_seconds())
         raise InputError(f"{name} is not the zone {self.zone}. Name its zone with --timezone, such as Europe/Berlin.")
+
+
+def _has_year_first(text: str) -> bool:
+    """Then what looks like 01.02.03 after it is a time of day."""
+    return text.strip()[:4].isdigit()
 
 
 def _clock(match: re.Match[str]) -> str:

@@ -71,6 +71,8 @@ else:
     )
     for message in found.failed_checks:
         widgets.notice("check failed", "red", message)
+    for message in found.warnings:
+        widgets.notice("warning", "orange", message)
     if found.rows:
         widgets.html(tables.verdicts(found, candidate))
     request = ReportRequest(runs=[baseline.run_id, candidate.run_id], margin=margin)
