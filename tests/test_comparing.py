@@ -184,6 +184,16 @@ def test_a_run_is_not_blamed_for_a_move_that_main_has_just_made(db):
     assert (found.verdict, "main has just moved" in found.rows[0].reason) == ("inconclusive", True)
 
 
+def test_two_runs_across_an_unconfirmed_step_say_why_they_cannot_be_told_apart(db):
+    stored = [store_run(db, night, speed=speed) for night, speed in enumerate([100, 101, 99] * 2 + [50, 51, 49])]
+    pair = [stored[0].run_id, stored[-1].run_id]
+    found = compare_stored(db, pair, "5%", NO_CONFIG)
+    assert (found.verdict, "seems to have moved" in found.rows[0].reason) == ("inconclusive", True)
+    for night, speed in enumerate([50, 51, 49] * 2, len(stored)):
+        store_run(db, night, speed=speed)
+    assert compare_stored(db, pair, "5%", NO_CONFIG).verdict == "worse"
+
+
 def test_check_gates_without_a_service_or_a_history_and_its_arms_are_no_points(home):
     home.config.write_text(CONFIG)
     done = inferwatch(home, "check", "b", "--baseline", "fast", "--candidate", "slow", "--margin", "5%")

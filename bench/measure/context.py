@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.measure.machine import Neighbours
-from bench.spec.events import Caution, Event, Fact, Progress
+from bench.spec.events import Caution, Event, Fact, Progress, Resolved
 from bench.spec.servers import Server
 
 T = TypeVar("T")
@@ -47,6 +47,13 @@ class Context:
 
     def warn(self, message: str) -> None:
         self.emit(Caution(message))
+
+    def cases_among(self, asked: int, available: int, noun: str) -> int:
+        """How many are run. If that is fewer than was asked for, the run says so, and joins the series of that many."""
+        if asked > available:
+            self.warn(f"cases is {asked}, but there are only {available} {noun}. All of them were used.")
+            self.emit(Resolved(settings={"cases": available}))
+        return min(asked, available)
 
     def facts(self, facts: Mapping[str, object]) -> None:
         for name, value in facts.items():

@@ -1,7 +1,6 @@
 """Reads and checks inferwatch.toml."""
 
 import contextlib
-import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -22,7 +21,7 @@ from bench.service.toml_tables import named, only, typed
 from bench.spec.environments import Environment, EnvironmentKeys, parse_variables
 from bench.spec.errors import InputError, at, suggestion
 from bench.spec.needs import Needs
-from bench.spec.quantities import parse_duration, parse_percent
+from bench.spec.quantities import parse_duration, parse_percent, parse_price
 from bench.spec.servers import Declaration, Server, declared_at
 from bench.spec.settings import declared, parse_settings
 
@@ -262,10 +261,7 @@ def _worker_timeout(value: object) -> timedelta:
 
 def _prices(value: object) -> dict[str, float]:
     table = typed(value, dict, "hourly_price", 'a table by server or hardware, such as { staging = 9.8, "H100" = 2.5 }')
-    for name, price in table.items():
-        if type(price) not in (int, float) or not 0 < price < math.inf:
-            raise InputError(f"hourly_price: {name} must be a number above 0; got {price!r}.")
-    return dict(table)
+    return {name: parse_price(f"hourly_price: {name}", price) for name, price in table.items()}
 
 
 def parse_zone(value: object) -> ZoneInfo:

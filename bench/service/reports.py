@@ -1,6 +1,5 @@
 """What a report is asked to cover. The dashboard's package draws it."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -9,7 +8,7 @@ from typing import Any
 from bench.service.config import Config
 from bench.service.toml_tables import only
 from bench.spec.errors import InputError
-from bench.spec.quantities import DEFAULT_MARGIN
+from bench.spec.quantities import DEFAULT_MARGIN, parse_price
 from storage.database import Database
 from storage.records import now
 
@@ -31,9 +30,8 @@ class ReportRequest:
             raise InputError("a report is of some days, or of two runs. Leave out the one or the other.")
         if self.runs is not None and not (isinstance(self.runs, list) and len(self.runs) == 2):
             raise InputError("runs is a list of the baseline's id and the candidate's.")
-        price = self.hourly_price
-        if price is not None and (type(price) not in (int, float) or not 0 < price < math.inf):
-            raise InputError(f"the hourly price must be a number above 0; got {price!r}.")
+        if self.hourly_price is not None:
+            parse_price("the hourly price", self.hourly_price)
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "ReportRequest":

@@ -1,5 +1,6 @@
-"""Percentages and durations as people write them. Each needs its unit: a bare 5 could mean several things."""
+"""Prices, percentages and durations as people write them. The last two need a unit, since a bare 5 is ambiguous."""
 
+import math
 import re
 from datetime import timedelta
 
@@ -9,6 +10,12 @@ _NUMBER = r"(\d{1,9}(?:\.\d*)?|\.\d+)"
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 MAX_HOURS = 168
 DEFAULT_MARGIN = "5%"  # of a comparison
+
+
+def parse_price(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a number above 0; got {value!r}.")
+    return value
 
 
 def parse_percent(name: str, value: object) -> float:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from bench.measure.context import Context
-from bench.spec.events import Resolved
 from storage.records import Params
 
 
@@ -84,7 +83,4 @@ def chosen_prompts(bench: Context, cases: int) -> list[Prompt]:
     for prompt in given or BUILT_IN:
         categories.setdefault(prompt.category, []).append(prompt)
     available = [prompt for turn in zip_longest(*categories.values()) for prompt in turn if prompt]
-    if cases > len(available):
-        bench.warn(f"cases is {cases}, but there are only {len(available)} prompts. All of them were used.")
-        bench.emit(Resolved(settings={"cases": len(available)}))
-    return available[:cases]
+    return available[: bench.cases_among(cases, len(available), "prompts")]

@@ -1,14 +1,9 @@
 """Asks a server for the text of one answer, in one piece."""
 
-import re
 from dataclasses import dataclass
 
 from bench.engines.servers.protocols import Endpoint, Prompt
-from bench.engines.servers.reply import complaint_in
-from bench.engines.servers.transcribing import ask, failure, no_completion
-
-# How llama.cpp answers when the model has written bytes that are no UTF-8. That is the model's doing, and no failure.
-_GARBLED = re.compile(r"Failed to parse input at pos \d+: (.*)", re.DOTALL)
+from bench.engines.servers.transcribing import ask, failure, garbled, no_completion
 
 
 @dataclass(frozen=True)
@@ -23,8 +18,8 @@ async def complete(endpoint: Endpoint, prompt: Prompt, limit: int, seed: int) ->
     is_llamacpp = endpoint.found.engine == "llamacpp"
     fields = {"seed": seed} | ({"top_k": 0, "min_p": 0} if is_llamacpp and endpoint.temperature else {})
     response = await ask(endpoint, prompt, limit, fields)
-    if response.status == 500 and (garbled := _GARBLED.match(complaint_in(response.text))):
-        return Completion(garbled[1], True, None)
+    if (written := garbled(response)) is not None:  # the model's doing, and no failure
+        return Completion(written, True, None)
     if response.status != 200:
         raise failure(endpoint, response)
     reply = response.fields

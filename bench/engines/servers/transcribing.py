@@ -1,5 +1,6 @@
 """Asks a server for a greedy answer with each token's top candidates, in one piece and untimed."""
 
+import re
 from typing import Any
 
 from bench.engines.servers.connection import Response
@@ -10,6 +11,7 @@ from bench.spec.transcripts import END, TOP, Step, Token, Transcript
 
 LLAMACPP_TOP = 20  # more than are kept, so that a candidate which falls out of the top is still found
 _NOT_STREAMED = {"stream": False, "stream_options": None}
+_GARBLED = re.compile(r"Failed to parse input at pos \d+: (.*)", re.DOTALL)
 
 
 async def transcribe(endpoint: Endpoint, text: str, prompt: Prompt, limit: int, **more: object) -> Transcript:
@@ -34,6 +36,12 @@ async def ask(endpoint: Endpoint, prompt: Prompt, limit: int, fields: dict[str, 
     return await endpoint.connection.ask(path, body, patient=True)
 
 
+def garbled(response: Response) -> str | None:
+    """What the model wrote, if llama.cpp answered with an error because that is no UTF-8."""
+    found = _GARBLED.match(complaint_in(response.text)) if response.status == 500 else None
+    return found[1] if found else None
+
+
 def no_completion(endpoint: Endpoint) -> RunError:
     return RunError(f"{endpoint.connection.server.name} sent a reply that is no completion. Check url, and its log.")
 
@@ -44,7 +52,9 @@ def failure(endpoint: Endpoint, response: Response) -> RunError:
     if response.status in (401, 403):
         return connection.refusal(response.status)
     fix = "Its log says why."
-    if endpoint.chat and (response.status in (404, 405) or "template" in complaint):
+    if garbled(response) is not None:
+        fix = "The model's answer is no UTF-8, or was cut inside a character. Change output_tokens, or the prompts."
+    elif endpoint.chat and (response.status in (404, 405) or "template" in complaint):
         fix = "Try api=completions."
     elif "context" in complaint:
         fix = "Use shorter prompts or lower output_tokens, or give it a longer context."

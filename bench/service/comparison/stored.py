@@ -27,6 +27,7 @@ from storage.records import PENDING, Result, Run
 MIN_HISTORY = 5
 _NO_HISTORY = f"it takes {MIN_HISTORY} other undisturbed runs on main to know the run-to-run spread"
 _HAS_MOVED = "main has just moved, and its new level is not confirmed yet"
+_MOVE_IS_SPREAD = "the series seems to have moved, which counts as spread until it is confirmed"
 _DISTURBED = "a run was disturbed"
 
 JudgeTiming = Callable[[Metric, Result, Result, float], Contrast]  # the last is its alpha
@@ -50,7 +51,8 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, margin: float, 
 
     def timing(metric: Metric, old: Result, new: Result, alpha: float) -> Contrast:
         sides = (baseline, old), (candidate, new)
-        levels = [_level(db, run, result, config, {baseline_id, candidate_id})[0] for run, result in sides]
+        standing = [_level(db, run, result, config, {baseline_id, candidate_id}) for run, result in sides]
+        levels = [level for level, _ in standing]
         if not (levels[0] and levels[1]) or baseline.disturbed or candidate.disturbed:
             return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if all(levels) else _NO_HISTORY)
         before, after = old.value or 0.0, new.value or 0.0
@@ -58,7 +60,9 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, margin: float, 
             levels[0].sigma * levels[0].noise_factor(before), levels[1].sigma * levels[1].noise_factor(after)
         )
         found = Difference(after - before, error, min(levels[0].df, levels[1].df))
-        return of_difference(before, found, rows.scale_of(metric, margin), alpha)
+        contrast = of_difference(before, found, rows.scale_of(metric, margin), alpha)
+        is_blurred = contrast.verdict == "inconclusive" and any(has_moved for _, has_moved in standing)
+        return replace(contrast, reason=_MOVE_IS_SPREAD) if is_blurred else contrast
 
     empty = Comparison(candidate.benchmark, f"run {baseline_id}", f"run {candidate_id}", margin)
     basis = "the two runs, and the run-to-run spread of their series"

@@ -43,10 +43,8 @@ def pose(settings: Contest, bench: Context) -> dict[str, Problem]:
         return families.generate(settings.families, settings.difficulty, settings.cases, settings.seed)
     rows = list(enumerate(bench.inputs["problems"], 1))
     random.Random(settings.seed).shuffle(rows)
-    if settings.cases > len(rows):
-        bench.warn(f"cases is {settings.cases}, but there are only {len(rows)} problems. All of them were used.")
-        bench.emit(Resolved(settings={"cases": len(rows)}))
-    return {f"problem-{number}": Problem(**row) for number, row in rows[: settings.cases]}
+    drawn = rows[: bench.cases_among(settings.cases, len(rows), "problems")]
+    return {f"problem-{number}": Problem(**row) for number, row in drawn}
 
 
 def prompt_text(settings: Contest, problem: Problem, *, is_chat: bool) -> str:

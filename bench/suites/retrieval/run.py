@@ -36,19 +36,7 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     else:
         pair = variants.generative(settings, placement, bench)
         _require_judged_documents(grades, pair.variant.known, bench)
-    stored: dict[str, Ranking] = {}
-    if not queries:
-        lists = {f"query-{n}": each for n, each in enumerate(pair.lists[: settings.cases or None], 1)}
-        queries = {case: each.query for case, each in lists.items()}
-        stored = {case: Ranking(each.urls[: settings.k], LISTS_K) for case, each in lists.items()}
-        # Overlap with other lists is another quantity, so new reference lists start new series.
-        bench.emit(Resolved(identity={"reference_lists": digest([asdict(each) for each in lists.values()])}))
-    if settings.cases > len(queries):
-        bench.warn(f"cases is {settings.cases}, but there are only {len(queries)} queries. All of them were used.")
-    cases = settings.cases if settings.cases < (len(queries) if settings.queries else len(pair.lists)) else 0
-    queries = dict(list(queries.items())[: cases or None])
-    bench.emit(Resolved(settings={"cases": cases, "against": VARIANT if pair.reference else "lists"}))
-
+    queries, stored = _chosen(settings, bench, queries, pair)
     arms = [_Arm(VARIANT, p, pair.variant, int(p["concurrency"]), int(p.get("beam", 0))) for p in settings.points()]
     if pair.reference:
         control = _Arm(REFERENCE, OF_REFERENCE, pair.reference, settings.reference_concurrency, settings.reference_beam)
@@ -75,6 +63,23 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
                 measured = relevance(found.ids, grades[case], settings.k) if grades else {}
                 measured["short"] = len(found.ids) < settings.k
                 yield from _compared(case, queries[case], reference, found, pair.tie, arm.point, measured)
+
+
+def _chosen(
+    settings: Settings, bench: Context, queries: dict[str, str], pair: variants.Variants
+) -> tuple[dict[str, str], dict[str, Ranking]]:
+    """The queries to run. Without a file of them, they are those of the reference lists, which come along."""
+    stored: dict[str, Ranking] = {}
+    if not queries:
+        lists = {f"query-{n}": each for n, each in enumerate(pair.lists[: settings.cases or None], 1)}
+        queries = {case: each.query for case, each in lists.items()}
+        stored = {case: Ranking(each.urls[: settings.k], LISTS_K) for case, each in lists.items()}
+        # Overlap with other lists is another quantity, so new reference lists start new series.
+        bench.emit(Resolved(identity={"reference_lists": digest([asdict(each) for each in lists.values()])}))
+    available = len(queries) if settings.queries else len(pair.lists)
+    cases = 0 if bench.cases_among(settings.cases, available, "queries") == available else settings.cases
+    bench.emit(Resolved(settings={"cases": cases, "against": VARIANT if pair.reference else "lists"}))
+    return dict(list(queries.items())[: cases or None]), stored
 
 
 def _in_turns(arms: Sequence[_Arm], queries: Mapping[str, str], k: int, bench: Context) -> Iterator[Sample | list[str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bench.engines.servers.protocols import Endpoint
-from bench.engines.servers.transcribing import ask, failure, transcribe
+from bench.engines.servers.transcribing import ask, failure, garbled, transcribe
 from bench.spec.transcripts import Step
 
 IN_ONE_SLOT = {"id_slot": 0, "cache_prompt": True}
@@ -13,7 +13,7 @@ async def fill(endpoint: Endpoint, tokens: Sequence[int], *, afresh: bool = Fals
     """Leaves exactly these tokens in the slot's cache."""
     response = await ask(endpoint, list(tokens), 0, IN_ONE_SLOT | {"cache_prompt": not afresh})
     # It cannot write a reply that begins inside a character, but has read the tokens by then.
-    if response.status != 200 and "Failed to parse" not in response.text:
+    if response.status != 200 and garbled(response) is None:
         raise failure(endpoint, response)
 
 
