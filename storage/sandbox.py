@@ -31,6 +31,10 @@ class Answer:
 
 
 def run_query(snapshot: Path, query: str, max_rows: int = MAX_ROWS, seconds: float = MAX_SECONDS) -> Answer:
+    try:
+        query.encode()
+    except UnicodeEncodeError:
+        raise QueryError("The query holds bytes that are no text here. Type it in a terminal set to UTF-8.") from None
     request = json.dumps({"snapshot": str(snapshot), "query": query, "max_rows": max_rows, "seconds": seconds})
     command = [sys.executable, "-P", "-m", "storage.sandbox_child"]
     if not _TURNS.acquire(timeout=WAIT_SECONDS):  # together they could take all of the memory

@@ -102,6 +102,11 @@ def test_a_query_changes_nothing_and_touches_no_file(db, tmp_path, query):
     assert {path.name for path in tmp_path.iterdir()} == {"home", "secret"}
 
 
+def test_a_query_from_a_terminal_in_another_encoding_is_not_blamed_on_memory(db):
+    with pytest.raises(QueryError, match="UTF-8"):
+        rows(db, "SELECT 'zo\udceb'")
+
+
 def test_an_endless_query_is_stopped_and_a_long_answer_is_marked_as_cut(db):
     with pytest.raises(QueryError, match="stopped after 1 s"):
         run_query(db.snapshot(), "SELECT sum(hash(range)) FROM range(1e15::BIGINT)", seconds=1)
