@@ -22,7 +22,7 @@ def install(*, dev: bool) -> None:
     print(f"Installing into {VENV}. The first time takes a few minutes.", file=sys.stderr)
     if not (PYTHON.exists() and (VENV / "bin" / "pip").exists()):
         step([sys.executable, "-m", "venv", str(VENV)], "On Debian or Ubuntu, install python3-venv.")
-    target = ".[dev]" if dev else "."
+    target = ".[dev]" if dev else ".[fleet]"
     pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt"]
     step([*pip, "--editable", target], "Fix what pip reports above, then run this again.")
     for path in (stamp, VENV / "installed"):

@@ -87,6 +87,10 @@ def test_a_bad_file_is_named_with_its_line(save, name, content, message):
         read_prompts(save(name, content))
 
 
+def test_the_fence_around_a_copied_table_is_no_prompt(save):
+    assert [row["prompt"] for row in read_prompts(save("p.csv", "```csv\nprompt\nHello\n```\n"))] == ["Hello"]
+
+
 def test_a_corpus_joins_titles_and_the_rows_of_one_url(save):
     path = save("c.csv", "URL,Title,Text\na,One,first\nb,,second\na,,more\n")
     assert read_corpus(path) == [{"id": "a", "text": "One first more"}, {"id": "b", "text": "second"}]

@@ -21,6 +21,7 @@ MAX_BYTES = 100 << 20
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 500
 _MAX_LABEL = 60
+_FENCE = "```"  # around a table that was copied from Markdown
 # A line of a log may start with a bracket too.
 _JSON_START = re.compile(r'^[ \t]*(\{\s*["}]|\[\s*[{"\]])', re.MULTILINE)
 
@@ -185,6 +186,7 @@ class Table:
         if not (found := _find_header(text[: 1 << 22].split("\n", _MAX_TITLE_LINES)[:_MAX_TITLE_LINES], keys, every)):
             raise _no_column(keys, "Add a header line that names it.")
         self._skipped, self.delimiter = found
+        self._is_fenced = any(line.startswith(_FENCE) for line in islice(_lines(text), self._skipped))
         csv.field_size_limit(MAX_BYTES)
         lines = islice(_lines(text), self._skipped, None)
         self._reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -204,7 +206,7 @@ class Table:
                     raise InputError(
                         f"line {line} has more cells than the header. Put quotes around text with {self.delimiter!r}."
                     )
-                if "".join(cells).strip() and cells != self._header:
+                if "".join(cells).strip() and cells != self._header and not (self._is_fenced and cells == [_FENCE]):
                     yield line, cells
 
     @contextmanager
