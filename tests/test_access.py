@@ -46,7 +46,7 @@ def send(served):
         with closing(http.client.HTTPConnection(urlsplit(served.url).netloc, timeout=60)) as connection:
             connection.request(method, path, body, headers | ({"Authorization": f"Bearer {token}"} if token else {}))
             response = connection.getresponse()
-            response.text = response.read().decode() if response.status != 101 else ""
+            response.text = response.read().decode(errors="replace") if response.status != 101 else ""
             return response
 
     return send

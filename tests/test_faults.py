@@ -133,7 +133,8 @@ def test_the_queue_has_a_limit_that_schedules_are_free_of(home, monkeypatch):
 def test_a_waiting_run_gives_way_when_its_benchmark_is_corrected_or_removed(home):
     with closing(Service(home, configured(home, OFTEN + 'needs = { gpu = "H1000" }'))) as service:
         service.submit(RunRequest(benchmark="often"), "schedule")
-        for text, expected in ((OFTEN + 'needs = { gpu = "H100" }', [{"gpu": "H100"}]), ("", [])):
+        another = '[benchmarks.other]\nsuite = "stub"'  # with none, the starters would be due
+        for text, expected in ((OFTEN + 'needs = { gpu = "H100" }', [{"gpu": "H100"}]), (another, [])):
             home.config.write_text(text)
             service.submit(RunRequest("stub"), "cli")  # which reloads the config
             for years in (0, 4):
