@@ -19,6 +19,7 @@ from storage.records import now
 T = TypeVar("T")
 
 AMONG = """IN (SELECT unnest(from_json(?, '["VARCHAR"]')))"""  # takes a list of texts
+RELEASE_AFTER = 1000  # statements
 _READERS: dict[str, Callable[[Any], Any]] = {"JSON": json.loads, "TIMESTAMP": lambda at: at.replace(tzinfo=UTC)}
 
 
@@ -29,6 +30,7 @@ class Database:
         self.path = folder / FILE_NAME
         self._lock = threading.RLock()
         self._in_transaction = False
+        self._statements = 0  # since the memory was last released
         self._copying, self._copied = threading.Lock(), -1  # the writes that the snapshot has
         self.writes = 0  # transactions so far: while this stands still, every query has the same answer
         self.failure: tuple[datetime, str] | None = None  # the last write that failed: when, and why
@@ -114,8 +116,21 @@ class Database:
             self._copied = writes
         return target
 
+    def release_memory(self) -> None:
+        """Opens the file again, if it has been used much. Not inside a transaction.
+
+        Each join and window leaves a few KB in DuckDB's eviction queues, up to some 40 MB, and what was written or read
+        stays cached up to the memory limit. A checkpoint frees neither.
+        """
+        with self._copying, self._lock:  # closing writes to the file, which would spoil a copy in progress
+            if self._statements >= RELEASE_AFTER:
+                self.close()
+                self._open, self._statements = None, 0  # if the next line fails, the next statement tries again
+                self._open = open_database(self.path)
+
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
+        self._statements += 1
         self._open = self._open or open_database(self.path)
         return self._open
 

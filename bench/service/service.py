@@ -203,6 +203,8 @@ class Service:
         if (days := self.config.keep_raw_days) and self._pruned_on != now().date():
             prune(self.db, self.home, days)
             self._pruned_on = now().date()
+        if not self.home.lack_of_room():  # without it, the file might not open again
+            self.db.release_memory()
 
     def _benchmarks(self) -> list[Benchmark]:
         return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())
