@@ -30,7 +30,7 @@ from bench.spec.registry import load_suite
 from bench.spec.series import digest, series_id, workload_identity
 from dashboard import headlines, trends
 from storage import alerts, browsing, history, runs
-from storage.database import Database, as_row
+from storage.database import RELEASE_AFTER, Database, as_row
 from storage.records import MAIN_BRANCH, Params, Result, Run, Series, now
 
 BENCHMARKS, REPEATS, CSV_ROWS = 50, 5, 1_000_000
@@ -94,7 +94,16 @@ def of_the_pages(home: Home) -> Iterator[tuple[str, float]]:
             runs.pending(db), browsing.last_ended(db), alerts.improvements(db, now() - timedelta(days=7))
             headlines.figures(db, browsing.latest(db), {each.series_id: each for each in alerts.still_open(db)})
 
-        yield "A trend, s", seconds(lambda: trends.load_line(db, run, series.series_id, ""))
+        def trend() -> None:
+            trends.load_line(db, run, series.series_id, "")
+
+        def release() -> None:
+            for _ in range(RELEASE_AFTER):
+                db.rows("SELECT 1")
+            db.release_memory()
+
+        yield "A trend, s", seconds(trend)
+        yield "The same just after a release of memory, s", seconds(trend, release)
         yield "Its marks of upgrades, s", seconds(lambda: trends.upgrades(db, series.workload_id))
         yield "The overview's data, s", seconds(overview)
 
@@ -162,7 +171,7 @@ def main(folder: Path, sizes: list[float]) -> None:
             print(f"{millions:g} million results, {(kept / 'inferwatch.duckdb').stat().st_size / 1e6:,.0f} MB")
             for figures in (of_the_pages(home), of_the_service(home, Path(scratch))):
                 for name, value in figures:
-                    print(f"  {name:40} {value:7.3f}  {value / first.setdefault(name, value):5.1f} times", flush=True)
+                    print(f"  {name:44} {value:7.3f}  {value / first.setdefault(name, value):5.1f} times", flush=True)
 
 
 if __name__ == "__main__":

@@ -203,7 +203,8 @@ def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Esti
 def _against_vote(arm: Arm, duel: Duel, is_sure: bool, own: Cases, vote: Cases) -> Iterator[Finding]:
     yield duel.gain.result("gain_over_vote", arm.params)
     size, price = vote.total("answers") / len(vote), vote.total("passes") / own.total("passes")
-    rival = f"a vote of {size:.3g} answers, which took {price:.2f} times its passes"
+    rival = "one sampled answer" if size == 1 else f"a vote of {size:.3g} answers"
+    rival += f", which took {price:.2f} times its passes"
     note = " In a vote of two, the second answer counts only where the first gives none." * (1 < size < 3)
     yield conclusion(f"{arm.label.capitalize()} against {rival}: {duel.words(is_sure)}.{note}")
 
