@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sys
+import time
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -15,6 +16,7 @@ from bench.service import home as homes
 from bench.service import logs
 from bench.service.client import find_service
 from bench.service.requests import RunRequest
+from bench.service.scheduler import Scheduler
 from bench.service.service import QueueFull, Service
 from bench.spec.errors import RunError
 from storage import runs, schedules
@@ -106,7 +108,11 @@ def test_a_log_has_a_limit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("before", ["nothing", "queued", "running", "both"])
-def test_years_of_downtime_make_one_run(home, before):
+def test_years_of_downtime_make_one_run(home, before, monkeypatch):
+    def catch_up_slowly(scheduler, moment, catch_up=Scheduler.queue_due):
+        time.sleep(0.5)  # long enough for a queued run to start, if it may
+        catch_up(scheduler, moment)
+
     config = configured(home, OFTEN)
     with closing(Service(home, config)) as service:
         service.scheduler.queue_due(now())
@@ -114,6 +120,7 @@ def test_years_of_downtime_make_one_run(home, before):
             run_id = service.submit(RunRequest(benchmark="often"), "schedule")
             runs.save(service.db, replace(runs.find(service.db, run_id), status=status))
         schedules.save_last_slot(service.db, "often", now() - timedelta(days=3000))
+    monkeypatch.setattr(Scheduler, "queue_due", catch_up_slowly)
     with started(home, config) as service:
         eventually(lambda: not runs.pending(service.db))
         assert [run.status for run in runs.recent(service.db, 9) if run.status != "lost"] == ["succeeded"]

@@ -102,13 +102,13 @@ class Service:
             for starter in [] if self.config.declared else self._benchmarks():
                 if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
                     self._queue(RunRequest(benchmark=starter.name), "starter")
-        self._dispatcher.start()
         self.scheduler.every(RELOAD_SECONDS, self.roster.refresh)
         self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
         self.scheduler.every(WATCH_SECONDS, self._watch_if_due)
         self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
         self.scheduler.every(TIDY_SECONDS, self._tidy)
         self.scheduler.start()
+        self._dispatcher.start()  # last: a run that it had started would not stand in for its schedule's missed slots
 
     def close(self) -> None:
         self._resources.close()
