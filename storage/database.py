@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import duckdb
 import pyarrow
 
-from storage.connection import FILE_NAME, WriteError
+from storage.connection import FILE_NAME, StorageError, WriteError
 from storage.opening import copy_file, open_database
 from storage.records import now
 
@@ -33,7 +33,7 @@ class Database:
         self._statements = 0  # since the memory was last released
         self._copying, self._copied = threading.Lock(), -1  # the writes that the snapshot has
         self.writes = 0  # transactions so far: while this stands still, every query has the same answer
-        self.failure: tuple[datetime, str] | None = None  # the last write that failed: when, and why
+        self.failure: tuple[datetime, str] | None = None  # the last write or opening that failed: when, and why
         self._open: duckdb.DuckDBPyConnection | None = open_database(self.path)
 
     def close(self) -> None:
@@ -126,13 +126,20 @@ class Database:
             if self._statements >= RELEASE_AFTER:
                 self.close()
                 self._open, self._statements = None, 0  # if the next line fails, the next statement tries again
-                self._open = open_database(self.path)
+                self._open = self._open_again()
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
         self._statements += 1
-        self._open = self._open or open_database(self.path)
+        self._open = self._open or self._open_again()
         return self._open
+
+    def _open_again(self) -> duckdb.DuckDBPyConnection:
+        try:
+            return open_database(self.path)
+        except StorageError as error:
+            self.failure = now(), str(error)
+            raise
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -79,6 +79,7 @@ def test_a_vote_takes_about_the_passes_of_its_look_ahead():
         assert whole(found, "votes_per_problem", method="vote", **point).value == size
         assert whole(found, "passes_ratio", method="vote", **point).value == size
     assert "4x4 against a vote of 4 answers, which took 0.95 times its passes" in conclusions(found)
+    assert "4x4 against one sampled answer, which took 1.00" in conclusions(scripted(lambda *_: True, votes=(0,)))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from bench.service.recording import record
 from bench.service.requests import with_inputs
 from bench.service.roster import Roster
 from bench.service.slots import Slots
+from bench.service.tidying import TIDY_SECONDS, Tidier
 from bench.service.workers import Seat
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Progress
@@ -56,6 +57,7 @@ class Dispatcher:
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._active: dict[str, _Active] = {}
         self._waiting: dict[str, _Waiting] = {}
+        self._tidier = Tidier(db, home)
         self._thread = threading.Thread(target=self._loop, name="dispatcher", daemon=True)
         self.progress: dict[str, Progress] = {}  # of running runs, and why queued ones wait
         roster.on_change = self.wake
@@ -101,13 +103,14 @@ class Dispatcher:
             self._wake.clear()
             waiting = True
             try:
+                self._tidier.tidy_if_due(self._config)  # here, so that it gets its turn between two runs
                 waiting = self._start_what_fits()
             except StorageError as error:
                 log.error("Could not start the queued runs. %s", error)
             except Exception:  # the queue must outlive it
                 log.exception("Could not start the queued runs")
             if not self._stopping.is_set():
-                self._wake.wait(RETRY_SECONDS if waiting else None)
+                self._wake.wait(RETRY_SECONDS if waiting else TIDY_SECONDS)
 
     def _start_what_fits(self) -> bool:
         """Whether any run is left waiting. None overtakes an earlier one in its line."""

@@ -1,17 +1,16 @@
 """The one object that pages, routes and commands call while the service runs."""
 
-import platform
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from filelock import Timeout
 
-from bench.service import importing, logs, notices, rechecks, staleness
+from bench.service import logs, notices, rechecks, staleness
 from bench.service.benchmarks import Benchmark
 from bench.service.config import Config
 from bench.service.dispatcher import Dispatcher
@@ -19,7 +18,6 @@ from bench.service.exclusion import exclude
 from bench.service.home import Home
 from bench.service.outcome import Outcome
 from bench.service.placement import kinds_for
-from bench.service.pruning import prune
 from bench.service.recording import record, report
 from bench.service.reloading import LiveConfig
 from bench.service.requests import RunRequest, again, new_id, new_run, prepare
@@ -35,13 +33,11 @@ from bench.spec.needs import EACH, parse_needs
 from storage import runs
 from storage.connection import WriteError
 from storage.database import Database
-from storage.importing import unjudged
 from storage.records import RERUNS, SCHEDULED, Run, Trigger, now
 from storage.sandbox import MAX_ROWS, Answer, run_query
 
 RELOAD_SECONDS = 2.0
 WATCH_SECONDS = 10.0
-TIDY_SECONDS = 60.0
 QUIET_WATCH = timedelta(minutes=2)
 DOUBLE_CLICK_SECONDS = 3.0
 MAX_QUEUED = 1000  # for ad-hoc runs. A schedule has at most one run of each benchmark in the queue.
@@ -61,7 +57,6 @@ class Service:
         self.token = new_token()  # the owner's
         self._with_starters = starters
         self._watched = -1, now()
-        self._pruned_on: date | None = None
         self._clicks = threading.Lock()
         self._last_click: tuple[RunRequest | None, str, float] = None, "", 0.0
         self._live = LiveConfig(config, self._reconfigure)
@@ -106,7 +101,6 @@ class Service:
         self.scheduler.every(RELOAD_SECONDS, self._live.refresh)
         self.scheduler.every(WATCH_SECONDS, self._watch_if_due)
         self.scheduler.every(WATCH_SECONDS, lambda: self.notify(now()))
-        self.scheduler.every(TIDY_SECONDS, self._tidy)
         self.scheduler.start()
         self._dispatcher.start()  # last: a run that it had started would not stand in for its schedule's missed slots
 
@@ -192,19 +186,6 @@ class Service:
         if writes != self.db.writes or now() - moment >= min(QUIET_WATCH, self.config.gap / 10):
             self._watched = self.db.writes, now()
             self.watch(now())
-
-    def _tidy(self) -> None:
-        """Work that can wait until it disturbs no run."""
-        if any(run.status == "running" and run.worker == platform.node() for run in runs.pending(self.db)):
-            return
-        until = time.monotonic() + 5
-        while time.monotonic() < until and unjudged(self.db):  # what an import that was stopped has left
-            importing.judge_next(self.db, self.config)
-        if (days := self.config.keep_raw_days) and self._pruned_on != now().date():
-            prune(self.db, self.home, days)
-            self._pruned_on = now().date()
-        if not self.home.lack_of_room():  # without it, the file might not open again
-            self.db.release_memory()
 
     def _benchmarks(self) -> list[Benchmark]:
         return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())

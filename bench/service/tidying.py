@@ -1,0 +1,40 @@
+"""Work that can wait until it disturbs no run on the service's machine."""
+
+import platform
+import time
+from datetime import date
+
+from bench.service import importing
+from bench.service.config import Config
+from bench.service.home import Home
+from bench.service.pruning import prune
+from storage import runs
+from storage.database import Database
+from storage.importing import unjudged
+from storage.records import now
+
+TIDY_SECONDS = 60.0
+JUDGING_SECONDS = 5.0  # of each turn, since queued runs wait meanwhile
+
+
+class Tidier:
+    def __init__(self, db: Database, home: Home) -> None:
+        self._db, self._home = db, home
+        self._due = time.monotonic()
+        self._pruned_on: date | None = None
+
+    def tidy_if_due(self, config: Config) -> None:
+        if time.monotonic() < self._due or self._is_measuring():
+            return
+        self._due = time.monotonic() + TIDY_SECONDS  # first, so that a failure cannot keep the queue from its turn
+        until = time.monotonic() + JUDGING_SECONDS
+        while time.monotonic() < until and unjudged(self._db):  # what an import that was stopped has left
+            importing.judge_next(self._db, config)
+        if config.keep_raw_days and self._pruned_on != now().date():
+            prune(self._db, self._home, config.keep_raw_days)
+            self._pruned_on = now().date()
+        if not self._home.lack_of_room():  # without it, the file might not open again
+            self._db.release_memory()
+
+    def _is_measuring(self) -> bool:
+        return any(run.status == "running" and run.worker == platform.node() for run in runs.pending(self._db))

@@ -1,0 +1,51 @@
+"""What the service does between runs."""
+
+from contextlib import closing
+
+import pytest
+
+from bench.service import tidying
+from bench.service.requests import RunRequest
+from bench.service.service import Service
+from storage import database, runs
+from storage.connection import StorageError
+from tests.helpers import NO_CONFIG, configured, ended, eventually, store_run
+
+
+def test_a_worker_that_is_never_idle_gets_its_tidying_between_runs_and_never_during_one(home, monkeypatch):
+    monkeypatch.setattr(tidying, "TIDY_SECONDS", 0)
+    with closing(Service(home, NO_CONFIG, starters=False)) as service:
+        seen = set()
+        monkeypatch.setattr(
+            service.db, "release_memory", lambda: seen.add(tuple(run.status for run in runs.pending(service.db)))
+        )
+        run_ids = [service.submit(RunRequest("stub"), "cli") for _ in range(3)]
+        service.start()
+        assert [ended(service, each).status for each in run_ids] == ["succeeded"] * 3
+    assert seen & {("queued",), ("queued", "queued")}
+    assert not any("running" in statuses for statuses in seen)
+
+
+def test_old_samples_are_pruned_as_the_config_says(home):
+    with closing(Service(home, configured(home, "keep_raw_days = 1"), starters=False)) as service:
+        store_run(service.db, -3000)
+        results = service.db.rows("FROM store.results")
+        assert service.db.rows("FROM store.samples")
+        service.start()
+        eventually(lambda: not service.db.rows("FROM store.samples"))
+        assert service.db.rows("FROM store.results") == results != []
+
+
+def test_a_file_that_does_not_open_again_is_reported_and_tried_again(home, monkeypatch):
+    def refuse(_path):
+        raise StorageError("Another program has it open.")
+
+    monkeypatch.setattr(database, "RELEASE_AFTER", 0)
+    with closing(Service(home, NO_CONFIG, starters=False)) as service:
+        run = store_run(service.db)
+        with monkeypatch.context() as patch:
+            patch.setattr(database, "open_database", refuse)
+            with pytest.raises(StorageError):
+                service.db.release_memory()
+            assert service.problems() == ["Another program has it open."]
+        assert runs.find(service.db, run.run_id) == run
