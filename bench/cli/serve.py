@@ -4,6 +4,7 @@ from contextlib import closing
 
 from bench.cli.options import open_config
 from bench.cli.terminal import log_to_terminal
+from bench.service.allocator import limit_arenas
 from bench.service.config import write_first_config
 from bench.service.home import Home
 from bench.service.service import Service
@@ -15,6 +16,7 @@ DEFAULT_PORT = 8501
 
 
 def main(arguments: Namespace) -> int:
+    limit_arenas()
     host = "127.0.0.1" if arguments.host == "localhost" else arguments.host
     home = Home.open(arguments.home)
     if not arguments.config and not home.config.exists():
