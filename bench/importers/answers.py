@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from bench.importers.tables import Row
 from bench.spec.errors import InputError
-from bench.suites.lookahead.formulas import as_number, is_list, is_readable
-from bench.suites.lookahead.latex import boxes
-from bench.suites.lookahead.problems import Kind, Problem, plain_fraction, plain_number, plain_text, without_markup
+from bench.suites.problems.formulas import as_number, is_list, is_readable
+from bench.suites.problems.latex import boxes
+from bench.suites.problems.problem import Kind, Problem, plain_fraction, plain_number, plain_text, without_markup
 
 MAX_ANSWER = 200
 MAX_FORMULA = 2000

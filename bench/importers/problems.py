@@ -12,7 +12,7 @@ from typing import Any
 from bench.importers.answers import Answer, free_problem, read_answers
 from bench.importers.tables import Row, column_of, read_rows
 from bench.spec.errors import InputError, at
-from bench.suites.lookahead.problems import Problem, plain_text, without_markup
+from bench.suites.problems.problem import Problem, plain_text, without_markup
 
 _QUESTION = ("question", "input", "problem", "prompt", "instruction")
 _BEFORE_THE_QUESTION = ("system", "instruction", "prompt", "problem", "body", "context", "passage", "input")

@@ -47,6 +47,9 @@ class Metric:
     percentile: tuple[str, int] | None = None  # the samples' metric and the percent, so that short runs can be pooled
     alerts_with: str = ""  # a parameter without which a result raises no alert, though comparisons still judge it
     is_of_outputs: bool = False  # it varies from run to run as a timing does, but a busy machine does not spoil it
+    # For a rate that is the mean of cases drawn from many: what one is called. A few that agree then prove nothing.
+    sample_of: str = ""
+    doubted_by: str = ""  # a rate whose cases are 1 where this metric's case could not be fairly scored
 
     @property
     def needs_quiet(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dashboard.components import widgets
 from dashboard.state import client
-from dashboard.suite_views import lookahead, numerics, retrieval, speculative, throughput
+from dashboard.suite_views import accuracy, lookahead, numerics, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
 from storage.records import Run
 
@@ -12,6 +12,7 @@ PARAMETERS = ("at", "cost", "cases", "query", "page", "flips")  # of the URL, wh
 _VIEWS: dict[str, Callable[[Shown], None]] = {
     "throughput": throughput.show,
     "speculative": speculative.show,
+    "accuracy": accuracy.show,
     "lookahead": lookahead.show,
     "retrieval": retrieval.show,
     "numerics": numerics.show,

@@ -6,11 +6,11 @@ from bench.suites.lookahead.settings import GREEDY
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart, reference_line
 from dashboard.components import url_state, widgets
-from dashboard.formatting import markup, words
+from dashboard.formatting import words
+from dashboard.suite_views.answers import PAGE, answer, floor, problem
 from dashboard.suite_views.shown import NO_TEXT, Shown, point_without
 from storage.records import Detail, Params
 
-PAGE = 8
 _COSTS = {"forward_passes": "Forward passes", "seconds_per_problem": "Seconds", "tokens_per_problem": "Output tokens"}
 
 
@@ -45,8 +45,9 @@ def _against_cost(shown: Shown, cost: str) -> Chart:
         for r, value in shown.known("accuracy", without="category")
     ]
     layers = curves(spots, shown.axis(cost), shown.axis("accuracy"), joined=False)
-    floor = max(shown.value(name, {}) or 0 for name in ("constant_accuracy", "chance_accuracy"))
-    return shown.chart([*reference_line("guessing", y=floor), *layers], "Accuracy against cost", "upper left is better")
+    return shown.chart(
+        [*reference_line("guessing", y=floor(shown)), *layers], "Accuracy against cost", "upper left is better"
+    )
 
 
 def _gains(shown: Shown) -> Chart | None:
@@ -81,23 +82,5 @@ def _problems(shown: Shown) -> None:
     if not shown.has_text or not groups[kind]:
         st.text("None." if shown.has_text else NO_TEXT)
         return
-    rows = [
-        (markup.over(pair[0].data["prompt"], f"Right answer: {pair[0].data['expected']}"), *map(_answer, pair))
-        for pair in url_state.paged(groups[kind], PAGE)
-    ]
+    rows = [(problem(pair[0]), *map(answer, pair)) for pair in url_state.paged(groups[kind], PAGE)]
     widgets.plain_table(("Problem", "Greedy", words.capital(name)), rows, even=True)
-
-
-def _answer(detail: Detail) -> str:
-    data = detail.data
-    read = (
-        "no answer" if data["extracted"] is None else f"{'right' if data['correct'] else 'wrong'}: {data['extracted']}"
-    )
-    votes = ", ".join(each or "none" for each in data.get("votes", ()))
-    notes = [
-        markup.tag(read, "green" if data["correct"] else "orange"),
-        markup.tag("cut off") if data["cut_off"] else "",
-    ]
-    return markup.joined(
-        [data["output"], markup.joined([*notes, markup.quiet(votes and f"votes: {votes}")], " ")], "<br>"
-    )

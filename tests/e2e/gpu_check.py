@@ -1,4 +1,4 @@
-"""Runs the five suites, stock and tuned, on the first free NVIDIA GPU: `python -m tests.e2e.gpu_check [SUITE…]`.
+"""Runs the suites, stock and tuned, on the first free NVIDIA GPU: `python -m tests.e2e.gpu_check [SUITE…]`.
 
 It goes through the real slots and executor, but needs no download and no database. The models have SmolLM2's
 shapes and random weights, so their speed and rounding are realistic, and their answers are not.
@@ -49,6 +49,7 @@ def plan(folder):
         ("speculative", drafting | {"draft": small}, {}),
         ("speculative", drafting | {"draft": large, "dtype": "float32"}, {"identical_rate": 1, "acceptance_rate": 1}),
         ("speculative", drafting | {"draft": "ngram", "invariant": True, "cases": 2}, {"identical_rate": 1}),
+        ("accuracy", {"model": small, "cases": 32, "output_tokens": 16}, {}),
         ("lookahead", {"model": small, "cases": 8, "concurrency": 4, "output_tokens": 16}, {}),
         ("retrieval", {"model": str(retriever), "dtype": "float32"}, {"top1_agreement": 1}),
         (

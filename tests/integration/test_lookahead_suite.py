@@ -13,11 +13,11 @@ from bench.measure.verdicts import cases_needed, holm
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Correction
 from bench.spec.servers import Server
-from bench.suites.lookahead.contest import contest, prompt_text
-from bench.suites.lookahead.marking import Attempt, Marker, Output
-from bench.suites.lookahead.problems import Problem
-from bench.suites.lookahead.settings import Arm
+from bench.suites.lookahead.contest import contest
 from bench.suites.lookahead.spec import SUITE, Settings
+from bench.suites.problems.marking import Attempt, Marker, Output
+from bench.suites.problems.posing import prompt_text
+from bench.suites.problems.problem import Problem
 from storage.records import Detail, Result, Sample
 from tests.support.helpers import conclusions, details, events_of, only, result, warnings
 from tests.support.mock_server import mock_server
@@ -198,7 +198,7 @@ def marked(problem, *texts):
     """Whether the outputs' vote is right, and whether the correction changes how they are read."""
     marker = Marker(Context((events := []).append), is_template_hidden=False)
     attempt = Attempt([Output(text, False) for text in texts], {})
-    records = [*marker.mark("case", problem, "", Arm("vote"), attempt), *marker.finish()]
+    records = [*marker.mark("case", problem, "", attempt, "vote", {}), *marker.finish()]
     return only(Detail, records)[0].data["correct"], bool(events[-1].effect)
 
 

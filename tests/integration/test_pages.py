@@ -83,6 +83,7 @@ def test_a_stale_link_gets_a_warning(db, name):
 VIEWS = {
     "throughput": ({"prompt_tokens": 4}, "Time per token against throughput", "Time to first token"),
     "speculative": ({"cases": 2, "p_min": 0}, "Speedup by category", "Every output equals the plain one"),
+    "accuracy": ({"cases": 2}, "Accuracy by category", "Problems and replies"),
     "lookahead": ({"cases": 2}, "Accuracy against cost", "Problems won and lost"),
     "numerics": ({"cases": 1}, "Drift by step", "the same"),
     "retrieval": ({"beam": 2}, "Overlap, query by query", "lost at the beam's edge"),

@@ -17,11 +17,12 @@ from tests.support.models import tokenizer, write_model
 
 
 @pytest.mark.parametrize("chat", [True, False])
-@pytest.mark.parametrize("suite", ["throughput", "speculative", "lookahead", "numerics"])
+@pytest.mark.parametrize("suite", ["throughput", "speculative", "accuracy", "lookahead", "numerics"])
 def test_a_suite_gives_what_it_declares(tiny, tmp_path, suite, chat):
     model = tiny() if chat else write_model(tmp_path, "gpt2", words=tokenizer(chat=False))
     more = {
         "speculative": {"draft": model, "cases": 2, "p_min": 0},
+        "accuracy": {"cases": 3},
         "lookahead": {"cases": 3, "concurrency": 2},
         "numerics": {"cases": 1, "reference": model},
     }

@@ -131,6 +131,7 @@ def store_run(
     """Runs a suite in this process, and stores it as that night's run. `marks` are more fields of its request."""
     spec = resolve(RunRequest(suite, settings=settings, branch=branch, **marks or {}), config, origin)
     run, job = new_run(replace(spec, purpose=purpose)), spec.job()
+    job = replace(job, server=spec.resources.server and asdict(spec.resources.server))
     events, started_at = [], FIRST_NIGHT + timedelta(days=night)
     measure(job, Path(), events.append)
     outcome = Outcome("succeeded", None, started_at, started_at, "w", events)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from bench.analysis import outputs
 from bench.analysis.contrasts import ALPHA, TOO_FEW, Contrast, Scale, of_difference, overall
@@ -11,6 +12,8 @@ from bench.experiments.compare.finding import Comparison, Row
 from bench.experiments.compare.gate import Gate, Role
 from bench.experiments.compare.rows import Key, Pair
 from bench.experiments.measured import is_short
+from bench.measure.verdicts import cases_for_verdict, roughly
+from bench.spec.display import count
 from bench.spec.suite import Metric
 from storage.records import Result, Verdict
 
@@ -58,6 +61,9 @@ def judge(
         metric, role = metrics[key[0]], roles[key[0]]
         scale = gate.scale(metric)
         contrast = gaps[key] or _contrast(metric, key, pairs, varying, scale, alphas[key])
+        if not gaps[key] and has_both(pairs[0], doubted := (metric.doubted_by, key[1])):
+            doubts = [side[doubted] for side in pairs[0]]
+            contrast = _with_doubts(contrast, pairs[0][0][key], pairs[0][1][key], doubts, metrics[doubted[0]].label)
         if role == "other":
             if contrast.verdict == "worse":
                 rows.append(_row(metric, key, replace(contrast, reason=NOT_COUNTED), gate, counts=False))
@@ -182,7 +188,7 @@ def _by_reason(reasons: Mapping[Key, str], keys: Sequence[Key]) -> dict[str, lis
 
 def of_outputs(metric: Metric, baseline: Result, candidate: Result, scale: Scale, alpha: float) -> Contrast:
     """For all but timings. The same cases give the same outputs again, so one run of each says all there is."""
-    before, after = baseline.value, candidate.value
+    before, after, noun = baseline.value, candidate.value, metric.sample_of or "case"
     assert before is not None
     assert after is not None
     holds = [abs(value - metric.ideal) <= outputs.ROUNDING for value in (before, after)]
@@ -191,11 +197,15 @@ def of_outputs(metric: Metric, baseline: Result, candidate: Result, scale: Scale
         return Contrast("worse" if rose else "better" if fell else "same", before, after)
     if metric.judge == "invariant" and any(holds):
         return Contrast("same" if all(holds) else "worse" if holds[0] else "better", before, after)
-    old, new = Observation(0, before, cases=baseline.cases), Observation(0, after, cases=candidate.cases)
-    if not (changes := outputs.case_changes(old.cases, new.cases)):
-        return Contrast("inconclusive", before, after, reason="the runs have no cases in common")
-    if not any(changes) and old.cases.keys() == new.cases.keys():
+    if not (changes := outputs.case_changes(baseline.cases, candidate.cases)):
+        return Contrast("inconclusive", before, after, reason=f"the runs have no {noun}s in common")
+    is_whole = baseline.cases.keys() == candidate.cases.keys()
+    if not any(changes) and is_whole and not metric.sample_of:
         return Contrast("same", before, after)
+    if metric.sample_of and not is_whole:
+        before = fmean(value for case, value in baseline.cases.items() if case in candidate.cases)
+        after = before + fmean(changes)
+    old, new = Observation(0, before, cases=baseline.cases), Observation(0, after, cases=candidate.cases)
     found = of_difference(before, outputs.paired_difference(old, new), scale, alpha)
     # The interval is an approximation. It may say "same", but only the exact test may say that they differ.
     is_sure, verdict = outputs.paired_p(old, new) <= alpha / 2, found.verdict
@@ -203,9 +213,25 @@ def of_outputs(metric: Metric, baseline: Result, candidate: Result, scale: Scale
         verdict = "worse" if metric.sign * (after - before) > 0 else "better"
     elif verdict in ("better", "worse"):
         verdict = "no worse" if verdict == "better" else "inconclusive"
-    reason = (
-        (f"{sum(map(bool, changes))} of {len(changes)} cases changed; raise cases")
-        if (verdict == "inconclusive")
-        else ""
-    )
-    return Contrast(verdict, before, after, found.low, found.high, reason)
+    worsenings, notes = [metric.sign * change for change in changes], list[str]()
+    if metric.sample_of or verdict == "inconclusive":
+        worse, better = sum(each > 0 for each in worsenings), sum(each < 0 for each in worsenings)
+        among = count(len(changes), noun) + ("" if is_whole else " that both runs have")
+        notes.append(f"worse on {worse:,} and better on {better:,} of {among}")
+    if verdict == "inconclusive":
+        needed = cases_for_verdict(worsenings, scale.margin * (1 if scale.is_share else abs(before)), alpha)
+        more = f"{'about' if any(changes) else 'at least'} {roughly(max(1, needed - len(changes)))} " if needed else ""
+        notes.append(f"a verdict would need {more}more {noun}s, so raise cases")
+    return Contrast(verdict, before, after, found.low, found.high, "; ".join(notes))
+
+
+def _with_doubts(found: Contrast, old: Result, new: Result, doubts: Sequence[Result], label: str) -> Contrast:
+    """Says how many cases could not be fairly scored. If most are so on both sides, agreeing on them proves nothing."""
+    common = old.cases.keys() & new.cases.keys()
+    before, after = ({case for case in common if each.cases.get(case)} for each in doubts)
+    if not before and not after:
+        return found
+    note = f"{label.lower()}: {len(before):,} in the baseline, {len(after):,} in the candidate"
+    if 2 * len(before & after) > len(common) and found.verdict not in ("better", "worse"):
+        return replace(found, verdict="inconclusive", reason=f"{note}, which is too many for a verdict")
+    return replace(found, reason=f"{found.reason}; {note}")

@@ -2,22 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from bench.spec.common import output_tokens_setting, seed_setting
-from bench.spec.errors import InputError
+from bench.spec.common import seed_setting
 from bench.spec.sampling import temperature_setting
-from bench.spec.settings import Role, setting
-from bench.suites.lookahead.families import FAMILIES, HARDEST, MAX_PROBLEMS
+from bench.spec.settings import Role
+from bench.suites.problems.settings import ProblemSettings
 from storage.records import Params
 
 MAX_VOTES = 256
-EASY = 2  # up to this difficulty, problems need no working
-# Without an instruction, small models spend their tokens on announcing a solution.
-INSTRUCTIONS = {
-    "brief": "Answer in one sentence.",
-    "steps": 'Think step by step, and end with "The answer is", followed by the answer.',
-    "plain": "",
-}
-_ROOM = {"brief": 48, "steps": 768, "plain": 768}
 
 
 @dataclass(frozen=True)
@@ -41,48 +32,9 @@ GREEDY = Arm("greedy")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contest:
-    problems: str = setting(
-        "",
-        Role.IDENTITY,
-        "A file of questions and answers (JSONL, JSON, CSV or Parquet). Empty: the built-in families.",
-        reach="problems",
-    )
-    families: tuple[str, ...] = setting(
-        tuple(FAMILIES), Role.IDENTITY, "Kinds of built-in problem, taken in turn.", choices=tuple(FAMILIES)
-    )
-    difficulty: int = setting(
-        1, Role.IDENTITY, "Of the built-in problems. 1 suits a 135M model.", minimum=1, maximum=HARDEST
-    )
-    cases: int = setting(64, Role.IDENTITY, "How many problems.", minimum=1, maximum=MAX_PROBLEMS)
-    style: str = setting(
-        "auto",
-        Role.IDENTITY,
-        f"What follows each question. brief asks for one sentence, steps for the working, and plain adds nothing. "
-        f"auto is brief for built-in problems up to difficulty {EASY}, else steps.",
-        choices=("auto", *INSTRUCTIONS),
-    )
-    output_tokens: int = output_tokens_setting(
-        0, f"Most tokens in an answer. 0: {_ROOM['brief']} for the brief style, else {_ROOM['steps']}.", minimum=0
-    )
+class Contest(ProblemSettings):
     temperature: float = temperature_setting(0.7, "Every arm but greedy samples at this temperature.")
-    concurrency: int = setting(16, Role.IDENTITY, "Problems that are answered at once.", minimum=1, maximum=4096)
     seed: int = seed_setting(Role.IDENTITY, "Picks the problems, and seeds the sampling.")
-
-    def check_problems(self) -> None:
-        if self.problems and (self.families, self.difficulty) != (Contest.families, Contest.difficulty):
-            raise InputError(
-                "families and difficulty are for the built-in problems. Leave them out, or problems.", field="problems"
-            )
-
-    @property
-    def chosen_style(self) -> str:
-        automatic = "steps" if self.problems or self.difficulty > EASY else "brief"
-        return automatic if self.style == "auto" else self.style
-
-    @property
-    def limit(self) -> int:
-        return self.output_tokens or _ROOM[self.chosen_style]
 
     def arms(self) -> list[Arm]:
         """Greedy first."""

@@ -5,21 +5,26 @@ from dataclasses import dataclass
 
 from bench.measure.intervals import Estimate, paired_gain, proportion, ratio_of_sums, sign_test
 from bench.measure.samples import Cases, cases, parts, values
-from bench.measure.verdicts import cases_needed, holm
+from bench.measure.verdicts import cases_needed, holm, roughly
 from bench.spec.display import change_words, number
 from bench.spec.events import Caution, conclusion
 from bench.spec.suite import Finding, Metric
-from bench.suites.lookahead.contest import GUESS
-from bench.suites.lookahead.families import HARDEST
 from bench.suites.lookahead.settings import GREEDY, Arm, Contest
+from bench.suites.problems.scores import (
+    ACCURACY,
+    FLOOR_METRICS,
+    MANY,
+    OUTPUT_METRICS,
+    difficulty_cautions,
+    floors,
+    output_rates,
+)
 from storage.records import Params, Result, Sample
 
-MANY = 0.25  # of the answers, cut off or unparsed
-NEAR = 0.1  # of the way from the floor to a perfect score
 SMALL_GAIN = 0.05  # what to plan for, where none was seen
 
 METRICS = (
-    Metric("accuracy", "Accuracy", "share", "higher", "rate", "Problems answered correctly.", headline=True),
+    ACCURACY,
     Metric(
         "accuracy_gain",
         "Gain over greedy",
@@ -39,29 +44,9 @@ METRICS = (
         "The arm's seconds over greedy's, prompts included, interleaved. The interval is over the batches.",
         headline=True,
     ),
-    Metric(
-        "constant_accuracy",
-        "Best constant answer",
-        "share",
-        None,
-        None,
-        "The score of always giving the commonest right answer. Exact, so it has no interval.",
-        headline=True,
-    ),
-    Metric(
-        "chance_accuracy",
-        "Guessing",
-        "share",
-        None,
-        None,
-        "The expected score of picking among a problem's names or options at random; 0 where it has none.",
-        headline=True,
-    ),
+    *FLOOR_METRICS,
     Metric("gain_p_value", "Exact test of the gain", "p", None, None, "McNemar's, two-sided, of this arm alone."),
-    Metric("cut_off_rate", "Cut off", "share", "lower", None, "Answers that had not ended at output_tokens."),
-    Metric(
-        "unparsed_rate", "No answer found", "share", "lower", None, "Outputs with no answer, or two. They are wrong."
-    ),
+    *OUTPUT_METRICS,
     Metric("seconds_per_problem", "Time a problem", "s", "lower", None, "A batch's seconds over its problems."),
     Metric("tokens_per_problem", "Output a problem", "tokens", None, None, "Of all its answers, in a vote."),
     Metric("votes_per_problem", "Votes a problem", "answers", None, None, "The mean size of a vote."),
@@ -141,10 +126,7 @@ def summarise_arms(settings: Contest, arms: Sequence[Arm], samples: Sequence[Sam
         return cases(marks, arm.method, arm.point | (part or {}))
 
     for part in ({}, *parts(marks, {}, "category")):
-        guesses = cases(marks, GUESS, part)
-        constant = "category_constant" if part else "constant"
-        for metric, name in (("constant_accuracy", constant), ("chance_accuracy", "chance")):
-            yield Result(metric, guesses.total(name) / len(guesses), n=len(guesses), params=part)
+        yield from floors(marks, part)
         for arm in arms:
             own = marked(arm, part)
             yield proportion(own.column("correct")).result("accuracy", arm.params | part, own.ratios("correct"))
@@ -163,12 +145,11 @@ def summarise_arms(settings: Contest, arms: Sequence[Arm], samples: Sequence[Sam
     duels = [Duel.of(marked(arm), marked(Arm("vote", arm.point))) for arm in matched]
     for arm, duel, is_sure in zip(matched, duels, holm([each.p for each in duels]), strict=True):
         yield from _against_vote(arm, duel, is_sure, marked(arm), marked(Arm("vote", arm.point)))
-    yield from _cautions(settings, {arm.label: marked(arm) for arm in arms}, cases(marks, GUESS, {}))
+    yield from _cautions(settings, {arm.label: marked(arm) for arm in arms}, marks)
 
 
 def _outputs(arm: Arm, own: Cases) -> Iterator[Result]:
-    for metric, name in (("cut_off_rate", "cut_off"), ("unparsed_rate", "unparsed")):
-        yield proportion(own.column(name)).result(metric, arm.params)
+    yield from output_rates(own, arm.params)
     if arm.method == "vote":
         yield Result("votes_per_problem", own.total("answers") / len(own), n=len(own), params=arm.params)
 
@@ -201,8 +182,8 @@ def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Esti
         more = max(1, cases_needed(gain, max(gain, (wins + losses) / n), rivals) - n)
         which = "that difference" if wins != losses else f"a difference of {100 * gain:g} points"
         text += f" As one of {rivals} settings, it takes a p under {0.05 / rivals:.2g}." if rivals > 1 else ""
-        roughly = "about" if wins + losses else "at least"
-        text += f" A verdict on {which} would need {roughly} {float(f'{more:.2g}'):,.0f} more problems."
+        about = "about" if wins + losses else "at least"
+        text += f" A verdict on {which} would need {about} {roughly(more)} more problems."
     yield conclusion(text, **arm.params, wins=wins, losses=losses, is_sure=is_sure, more_problems=more)
 
 
@@ -215,7 +196,7 @@ def _against_vote(arm: Arm, duel: Duel, is_sure: bool, own: Cases, vote: Cases) 
     yield conclusion(f"{arm.label.capitalize()} against {rival}: {duel.words(is_sure)}.{note}")
 
 
-def _cautions(settings: Contest, arms: dict[str, Cases], guesses: Cases) -> Iterator[Caution]:
+def _cautions(settings: Contest, arms: dict[str, Cases], marks: Sequence[Sample]) -> Iterator[Caution]:
     def worst(name: str) -> tuple[float, str]:
         return max((own.total(name) / len(own), label) for label, own in arms.items())
 
@@ -229,31 +210,4 @@ def _cautions(settings: Contest, arms: dict[str, Cases], guesses: Cases) -> Iter
             f"No answer was found in up to {unparsed[0]:.0%} of the outputs ({unparsed[1]}), which count as wrong. "
             "Read some in the run's details, and try another style."
         )
-    floor = max(guesses.total("constant"), guesses.total("chance")) / len(guesses)
-    scores = [own.total("correct") / len(own) for own in arms.values()]
-    if max(scores) <= floor + NEAR * (1 - floor):
-        yield Caution(
-            f"Near the floor: the best arm scores {max(scores):.0%}, and answering without reading {floor:.0%}, so "
-            f"these problems say little about the arms. {_easier(settings)}"
-        )
-    elif min(scores) >= 1 - NEAR:
-        yield Caution(
-            f"Near the ceiling: every arm scores {min(scores):.0%} or more, so there is little to gain. "
-            f"{_harder(settings)}"
-        )
-
-
-def _easier(settings: Contest) -> str:
-    if settings.problems:
-        return "Try an easier file, or the built-in problems at difficulty=2."
-    if settings.difficulty == 1:
-        return "difficulty=1 is the easiest: try a larger model, or only the families that this one can do."
-    return f"Try difficulty={settings.difficulty // 2}."
-
-
-def _harder(settings: Contest) -> str:
-    if settings.problems:
-        return "Try a harder file, or the built-in problems at difficulty=7."
-    if settings.difficulty == HARDEST:
-        return f"difficulty={HARDEST} is the hardest: try style=brief, which allows no working, or a harder file."
-    return f"Try difficulty={min(HARDEST, settings.difficulty + 2)}."
+    yield from difficulty_cautions(settings, [own.total("correct") / len(own) for own in arms.values()], marks)

@@ -13,7 +13,7 @@ from bench.spec.job import Job
 from bench.spec.registry import load_suite
 from bench.spec.series import digest, series_id, workload_identity
 from bench.spec.settings import Role, as_json, as_text, declared, parse_settings, setting
-from bench.suites.lookahead.families import FAMILIES, generate
+from bench.suites.problems.families import FAMILIES, generate
 from bench.suites.prompts import BUILT_IN
 from bench.suites.throughput.spec import SUITE, Settings
 from scripts import write_reference

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.importers.problems import read_problems
-from bench.suites.lookahead.extraction import extract
-from bench.suites.lookahead.formulas import are_same
-from bench.suites.lookahead.problems import Problem
-from bench.suites.lookahead.thoughts import opens_thought
+from bench.suites.problems.extraction import extract
+from bench.suites.problems.formulas import are_same
+from bench.suites.problems.problem import Problem
+from bench.suites.problems.thoughts import opens_thought
 
 ROOTS = "Enter all solutions, separated by commas."
 FORMS = (r"So we get $\boxed{%s}$.", "The answer is $%s$.", "**Final answer:**\n\\[\n%s\n\\]\nI hope that helps.")

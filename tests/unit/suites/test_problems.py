@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.suites.lookahead import families
-from bench.suites.lookahead.extraction import extract
-from bench.suites.lookahead.problems import Problem, plain_number
+from bench.suites.problems import families
+from bench.suites.problems.extraction import extract
+from bench.suites.problems.problem import Problem, plain_number
 
 
 def arithmetic(question):

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from bench.engines.servers.endpoint import Endpoint
 from bench.engines.servers.generation import Completion, Options, Prompt
 from bench.measure.context import Context
-from bench.suites.lookahead.contest import contest, pose, prompt_text
-from bench.suites.lookahead.marking import Attempt, Output
+from bench.suites.lookahead.contest import contest
 from bench.suites.lookahead.served.spec import SERVER, Settings
 from bench.suites.lookahead.settings import GREEDY, Arm
+from bench.suites.problems.marking import Attempt, Output
+from bench.suites.problems.posing import pose, prompt_text
 from bench.suites.serving import serving
 from storage.records import Detail, Sample
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from bench.suites.lookahead.problems import Problem
+from bench.suites.problems.problem import Problem
 
 HARDEST = 10
 MAX_PROBLEMS = 4_000  # the smallest family, program at difficulty 1, has about 6,000

@@ -7,8 +7,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Literal
 
-from bench.suites.lookahead.formulas import are_same
-from bench.suites.lookahead.latex import delimited, tokens
+from bench.suites.problems.formulas import are_same
+from bench.suites.problems.latex import delimited, tokens
 from storage.records import Params
 
 # word: one of `choices`. letter: A, B, … for one of `choices`. formula: mathematics that is no plain number, compared

@@ -7,8 +7,8 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
 
-from bench.suites.lookahead.arithmetic import Value, are_equal, is_variable, value_of
-from bench.suites.lookahead.latex import Tokens, tokens
+from bench.suites.problems.arithmetic import Value, are_equal, is_variable, value_of
+from bench.suites.problems.latex import Tokens, tokens
 
 # A formula that is longer or deeper is compared by its spelling. These limits bound the time and the recursion.
 MAX_TOKENS = 300

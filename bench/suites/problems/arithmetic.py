@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable
 from fractions import Fraction
 
-from bench.suites.lookahead.latex import Tokens
+from bench.suites.problems.latex import Tokens
 
 Value = Fraction | complex
 

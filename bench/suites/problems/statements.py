@@ -3,9 +3,9 @@
 import re
 import string
 
-from bench.suites.lookahead.formulas import as_number, is_readable
-from bench.suites.lookahead.latex import before_prose, delimited
-from bench.suites.lookahead.problems import Problem, plain_fraction, plain_number, plain_text
+from bench.suites.problems.formulas import as_number, is_readable
+from bench.suites.problems.latex import before_prose, delimited
+from bench.suites.problems.problem import Problem, plain_fraction, plain_number, plain_text
 
 HEDGE = "\0"  # in place of a value, where a sentence gives two
 

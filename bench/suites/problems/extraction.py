@@ -9,9 +9,9 @@ import string
 from collections.abc import Iterator
 from itertools import chain
 
-from bench.suites.lookahead.latex import boxes
-from bench.suites.lookahead.problems import Problem, plain_text, without_markup
-from bench.suites.lookahead.statements import (
+from bench.suites.problems.latex import boxes
+from bench.suites.problems.problem import Problem, plain_text, without_markup
+from bench.suites.problems.statements import (
     HEDGE,
     WITHIN_A_FORMULA,
     answers_directly,
@@ -19,7 +19,7 @@ from bench.suites.lookahead.statements import (
     marked_value,
     stated_value,
 )
-from bench.suites.lookahead.thoughts import without_thoughts
+from bench.suites.problems.thoughts import without_thoughts
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:St|Mr|Dr)\.)[\"”]?\s+|\n+")
 _NUMBERING = re.compile(r"^[ \t#>]*(?:(?:Step|Statement) \d+[:.]?|\d+[.)](?=[ \t]+\S)|[-•](?= ))", re.MULTILINE)

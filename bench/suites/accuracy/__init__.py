@@ -1,0 +1,1 @@
+"""Greedy accuracy on problems with checkable answers."""

@@ -1,0 +1,1 @@
+"""The same problems, sent to a server."""
