@@ -7,8 +7,9 @@ from email.utils import formatdate
 import pytest
 
 from bench.engines.servers.backends.openai_format import read_transcript
-from bench.engines.servers.connection import connect, retry_after
+from bench.engines.servers.connection import connect
 from bench.engines.servers.discovery import discover, facts_of, wait_until_healthy
+from bench.engines.servers.reading import retry_after
 from bench.spec.errors import RunError
 from bench.spec.events import Fact
 from bench.spec.servers import Server

@@ -1,23 +1,26 @@
 """A stream over a real connection, with and without TLS, that ends in each way once its events are being skimmed."""
 
 import asyncio
+import gc
 import ipaddress
 import json
 import socket
 import ssl
 import struct
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 
-import aiohttp.connector
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from bench.engines.servers import patterns
+from bench.engines.servers import patterns, wire
 from bench.engines.servers.backends.openai import PlainOpenAi
 from bench.engines.servers.connection import Request, clock, connect
 from bench.engines.servers.event_loop import StreamLoop
+from bench.engines.servers.reading import Reader
 from bench.spec.servers import Server
 from tests.support.streams import delta
 
@@ -49,7 +52,7 @@ def tls(request, certificate, monkeypatch):
     monkeypatch.setattr(patterns, "COMMON_SIGHTINGS", 1)
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     trusting.load_verify_locations(certificate)
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trusting)
+    monkeypatch.setattr(wire, "tls_context", lambda: trusting)
     return server_context(certificate) if request.param == "https" else None
 
 
@@ -135,3 +138,120 @@ def test_an_unknown_certificate_is_refused(certificate):
     reply = streamed(server_context(certificate), b"")
     assert reply.error == "the connection failed"
     assert "certificate" in reply.complaint.lower()
+
+
+HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nSet-Cookie: replica=2\r\n\r\n"
+WHOLE = HEAD + event(delta("stop", content="a")) + b"0\r\n\r\n"
+
+
+@asynccontextmanager
+async def answering(tls=None, response=WHOLE, reads_body=True, host="127.0.0.1", **settings):
+    """A connection to a server with one response, and the lines and the body of each request that it has read."""
+
+    async def answer(reader, writer):
+        lines = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
+        length = next(int(line.split()[1]) for line in lines if line.startswith("Content-Length"))
+        requests.append((set(lines), await reader.readexactly(length * reads_body)))
+        writer.write(response)
+        if not reads_body:
+            await ended.wait()
+        writer.close()
+
+    requests, ended = [], asyncio.Event()
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        url = f"{'https' if tls else 'http'}://{host}:{server.sockets[0].getsockname()[1]}/café"
+        async with connect(Server(name="test", url=url, **settings)) as connection:
+            yield connection, requests
+        ended.set()
+
+
+def exchanged(*given, request=REQUEST, times=1, loop_factory=StreamLoop, **options):
+    async def main():
+        async with answering(*given, **options) as (connection, requests):
+            return [await connection.stream(request) for _ in range(times)], requests
+
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        return runner.run(main())
+
+
+def test_a_stream_is_asked_for_as_aiohttp_would_ask(monkeypatch):
+    async def main():
+        async with answering(host="localhost", api_key_env="TEST_KEY") as (connection, requests):
+            await connection.stream(REQUEST)  # which gets a cookie
+            await connection.stream(REQUEST)
+            await connection.ask(REQUEST.path, {})
+            return requests
+
+    monkeypatch.setenv("TEST_KEY", "key")
+    _, ours, theirs = asyncio.run(main())
+    assert ours == theirs
+    assert {"POST /caf%C3%A9/ HTTP/1.1", "Authorization: Bearer key", "Cookie: replica=2"} <= ours[0]
+
+
+@pytest.mark.parametrize("loop_factory", [StreamLoop, asyncio.SelectorEventLoop])
+def test_a_request_larger_than_the_sockets_buffers_is_sent_whole(tls, loop_factory):
+    body = bytes(range(256)) * 40_000
+    (reply,), requests = exchanged(tls, request=replace(REQUEST, body=body), loop_factory=loop_factory)
+    assert (reply.text, requests[0][1] == body) == ("a", True)
+
+
+def test_a_refusal_is_read_while_the_request_is_still_being_written(tls):
+    refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 3\r\n\r\nbig"
+    (reply,), _ = exchanged(tls, refusal, reads_body=False, request=replace(REQUEST, body=bytes(10_000_000)))
+    assert (reply.error, reply.complaint) == ("HTTP 413", "big")
+
+
+def test_a_request_without_a_response_fails_and_is_not_sent_again(tls):
+    (reply,), requests = exchanged(tls, b"")
+    assert (reply.error, len(requests)) == ("the connection failed", 1)
+
+
+def test_a_response_may_end_with_its_connection(tls):
+    (reply,), _ = exchanged(tls, b"HTTP/1.0 200 OK\r\n\r\ndata: " + json.dumps(delta("stop", content="a")).encode())
+    assert (reply.text, reply.error) == ("a", None)
+
+
+def test_a_refused_connection_is_a_failure_of_the_request():
+    async def main(url):
+        async with connect(Server(name="test", url=url)) as connection:
+            return await connection.stream(REQUEST)
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        reply = asyncio.run(main(f"http://127.0.0.1:{deaf.getsockname()[1]}"))
+    assert (reply.error, "refused" in reply.complaint) == ("the connection failed", True)
+
+
+def test_connections_go_to_a_names_working_addresses_in_turn(monkeypatch):
+    async def answer(reader, writer):
+        await reader.readuntil(b"{}")
+        reached.append(writer.get_extra_info("sockname"))
+        writer.write(WHOLE)
+        writer.close()
+
+    async def main():
+        one, other = [await asyncio.start_server(answer, "127.0.0.1", 0) for _ in range(2)]
+        found = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", each.sockets[0].getsockname()) for each in (one, other)]
+        found.append((socket.AF_INET, socket.SOCK_STREAM, 0, "", deaf.getsockname()))
+        monkeypatch.setattr(socket, "getaddrinfo", lambda *_: found)
+        async with one, other, connect(Server(name="test", url="http://localhost")) as connection:
+            return [(await connection.stream(REQUEST)).error for _ in range(3)]
+
+    reached = []
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert asyncio.run(main()) == [None] * 3
+    assert reached[0] == reached[2] != reached[1]
+
+
+def test_a_finished_request_leaves_nothing_for_the_garbage_collector(tls):
+    def readers():
+        return sum(type(each) is Reader for each in gc.get_objects())
+
+    gc.disable()  # as old objects are during a load
+    try:
+        before = readers()
+        exchanged(tls, times=2)
+        assert readers() == before
+    finally:
+        gc.enable()

@@ -3,29 +3,27 @@
 import asyncio
 import json
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from ctypes import c_double
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import SERVER_SOFTWARE
+from yarl import URL
 
 from bench.engines.servers.event_loop import clock as clock
+from bench.engines.servers.reading import MAX_BODY_BYTES, Reader, retry_after
 from bench.engines.servers.reading import Request as Request
-from bench.engines.servers.reading import read_events
-from bench.engines.servers.reply import Reply, complaint_in
+from bench.engines.servers.reply import Reply
+from bench.engines.servers.wire import Host
 from bench.spec.errors import RunError
 from bench.spec.servers import Server
 from storage.masking.scrubber import Scrubber
 
 QUESTION_SECONDS = 30.0
-MAX_BODY_BYTES = 64 << 20
 MAX_COMPLAINT = 300
-_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
 class Unreachable(RunError):
@@ -48,18 +46,6 @@ class Response:
         return body if isinstance(body, dict) else {}
 
 
-class _Body(aiohttp.BytesPayload):
-    """It notes the time at which it is written."""
-
-    def __init__(self, body: bytes, reply: Reply) -> None:
-        super().__init__(body)
-        self._reply = reply
-
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
-        self._reply.sent = clock()
-        await super().write_with_length(writer, content_length)
-
-
 class _Timer:
     """Makes `limit` expire at a time that may be put off meanwhile."""
 
@@ -78,12 +64,15 @@ class _Timer:
 
 
 class Connection:
+    """Questions go through aiohttp's client. Streams, which are timed, go with the same headers on a bare socket."""
+
     def __init__(self, server: Server, session: aiohttp.ClientSession, silence_seconds: float) -> None:
         self.server = server
         self._session = session
         self._scrub = Scrubber(server.api_keys())
         self.silence_seconds = silence_seconds
         self.last_output = c_double()  # its time, on any stream
+        self._targets: dict[str, tuple[URL, Host, bytes]] = {}  # by path
 
     @property
     def request_seconds(self) -> float:
@@ -118,32 +107,40 @@ class Connection:
                     limit, lambda: min(deadline, max(self.last_output.value, reply.sent) + self.silence_seconds)
                 )
                 await self._receive(request, reply)
-        except TimeoutError:
-            silent = f"the server sent no output for {self.silence_seconds:g} s (silence_timeout_s)"
-            is_silent = limit.expired() and clock() < deadline
-            reply.fail(silent if is_silent else "it took longer than request_timeout_s", clock())
-        except aiohttp.ClientError as error:
-            reply.fail("the stream was cut" if reply.status else "the connection failed", clock(), str(error))
+        except (aiohttp.ClientError, OSError) as error:
+            if not limit.expired():
+                reply.fail("the stream was cut" if reply.status else "the connection failed", clock(), str(error))
+            elif clock() < deadline:
+                reply.fail(f"the server sent no output for {self.silence_seconds:g} s (silence_timeout_s)", clock())
+            else:
+                reply.fail("it took longer than request_timeout_s", clock())
         finally:
             timer.cancel()
         reply.complaint = reply.complaint and self.quote(reply.complaint)
         return reply
 
     async def _receive(self, request: Request, reply: Reply) -> None:
-        async with self._session.post(
-            self.server.url + request.path,
-            data=_Body(request.body, reply),
-            allow_redirects=False,
-            timeout=_NO_TIMEOUT,
-        ) as response:
-            reply.status = response.status
-            if response.status != 200:
-                reply.retry_after = retry_after(response.headers)
-                reply.fail(f"HTTP {response.status}", clock(), complaint_in(await _text(response)))
-            elif response.content_type == "application/json":
-                reply.fail("the reply was not streamed", clock(), complaint_in(await _text(response)))
-            else:
-                await read_events(response, request, reply, self.last_output)
+        url, host, head = self._targets.get(request.path) or self._add_target(request.path)
+        reader, jar = Reader(request, reply, self.last_output), self._session.cookie_jar
+        if len(jar) and (cookies := jar.filter_cookies(url).values()):
+            head += f"Cookie: {'; '.join(f'{each.key}={each.coded_value}' for each in cookies)}\r\n".encode()
+        try:
+            await host.exchange(b"%sContent-Length: %d\r\n\r\n%s" % (head, len(request.body), request.body), reader)
+        finally:
+            reader.catch_up()
+            if reader.head and (given := reader.head.headers.getall("Set-Cookie", None)):
+                jar.update_cookies_from_headers(given, url)
+
+    def _add_target(self, path: str) -> tuple[URL, Host, bytes]:
+        """A path's address, and the lines that all requests to it start with."""
+        url = URL(self.server.url + path)
+        assert url.raw_host is not None
+        assert url.port is not None
+        headers = {"Host": url.host_port_subcomponent, "Accept": "*/*", "User-Agent": SERVER_SOFTWARE}
+        lines = (f"{name}: {value}\r\n" for name, value in (headers | dict(self._session.headers)).items())
+        head = f"POST {url.raw_path_qs} HTTP/1.1\r\n{''.join(lines)}Connection: close\r\n".encode()
+        target = self._targets[path] = url, Host(url.raw_host, url.port, has_tls=url.scheme == "https"), head
+        return target
 
     def quote(self, text: str) -> str:
         """A server's words, fit for a message: servers repeat a wrong key."""
@@ -162,8 +159,8 @@ async def connect(
     headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}  # compression holds chunks back
     if server.api_key_env:
         headers["Authorization"] = f"Bearer {api_key(server)}"
-    # A connection for each request: a server may close an idle one just as it is used again, which would count
-    # as its failure. Times run from the write, so connecting is no part of them.
+    # A connection for each request: a server may close an idle one just as it is used again, which would count as
+    # its failure, and a load balancer would keep it on one replica. Times run from the write, and leave connecting out.
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     timeout = aiohttp.ClientTimeout(request_seconds)
     async with aiohttp.ClientSession(connector=connector, headers=headers, timeout=timeout) as session:
@@ -178,16 +175,6 @@ def api_key(server: Server) -> str:
             "for the service, if one is running."
         )
     return key
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """In seconds. Retry-After is seconds or a date, and OpenAI's and Azure's own header is milliseconds."""
-    for name, unit in (("retry-after-ms", 0.001), ("Retry-After", 1)):
-        with suppress(ValueError):
-            return max(0.0, unit * float(headers.get(name, "")))
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(headers.get("Retry-After", "")).timestamp() - time.time())
-    return None
 
 
 async def _text(response: aiohttp.ClientResponse) -> str:

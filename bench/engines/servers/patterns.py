@@ -17,7 +17,7 @@ from bench.engines.servers.sse import Event
 
 COMMON_SIGHTINGS = 16
 LONGEST_EVENT = 2000  # characters
-_CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
+_CHARACTERS = r'(?:[^"\\\x00-\x1f]{1,32}+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
 _COUNT = r"[1-9][0-9]{0,8}+"  # a reader takes 0, or a huge one, for none
 
 
@@ -32,7 +32,7 @@ class _Slot(NamedTuple):
 # In a shape, a control character stands for each slot. JSON allows none of them.
 _TEXT, _RUNNING_COUNT = "\x01", "\x02"
 _SLOTS = {
-    _TEXT: _Slot(r'"(?:content|text|reasoning|reasoning_content)": ?"', _CHARACTER + "{1,200}+", "example"),
+    _TEXT: _Slot(r'"(?:content|text|reasoning|reasoning_content)": ?"', _CHARACTERS + "{1,32}+", "example"),
     _RUNNING_COUNT: _Slot(r'"(?:completion_tokens|tokens_predicted)": ?', _COUNT, "12345"),
     "\x03": _Slot(r'"(?:prompt_tokens|total_tokens|tokens_evaluated)": ?', _COUNT, "1"),
     "\x04": _Slot(r'"(?:id|obfuscation)": ?"', r"[ !#-\[\]-~]{0,200}+", ""),

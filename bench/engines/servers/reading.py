@@ -1,19 +1,23 @@
-"""Reads the body of a streamed response into its reply, as each packet arrives."""
+"""Reads a streamed response into its reply, as each packet arrives."""
 
 import asyncio
 import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
 from ctypes import c_double
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, cast
 
-import aiohttp
-from aiohttp.client_proto import ResponseHandler
+from aiohttp import ClientPayloadError, StreamReader
+from aiohttp.http import HttpProcessingError, HttpResponseParser, RawResponseMessage
 
 from bench.engines.servers import sse
-from bench.engines.servers.accounting import Chunk
-from bench.engines.servers.event_loop import PACKET_BYTES, StreamLoop, clock
 from bench.engines.servers.patterns import Pattern, pattern_for, text_in
-from bench.engines.servers.reply import OVERRUN, ReadChunk, Reply
+from bench.engines.servers.reply import OVERRUN, ReadChunk, Reply, complaint_in
 
+MAX_BODY_BYTES = 64 << 20
 SHAPES_TRIED = 8  # in a row without a match, after which a reply looks for no other pattern
 _END_OF_EVENT_AND_CHUNK = re.compile(rb"\n\r?\n\r\n")
 
@@ -41,45 +45,137 @@ class Request:
         return size > (4 << 20) + 4096 * self.output_tokens + 16 * len(self.body)  # it may repeat the prompt
 
 
-class Reader:
-    """`feed` reads anything. `skim` is a faster way to the same reply, for events like those before them.
+class _NeverPaused:
+    """What aiohttp's parser needs of a protocol. Each packet's body is taken at once, so none has to be held back."""
 
-    Both put the time in `last_output` when they find output. All the streams from one server share that.
+    def pause_reading(self) -> None: ...
+
+    def resume_reading(self, resume_parser: bool = True) -> None: ...
+
+
+class Reader:
+    """Parses HTTP with aiohttp, and then each event. An event like those before it is skimmed, with the same result.
+
+    It puts the time in `last_output` when it finds output. All the streams from one server share that. `finished` has
+    an error if the connection or its HTTP failed. Other failures are part of the reply.
     """
 
     def __init__(self, request: Request, reply: Reply, last_output: c_double) -> None:
-        self._request, self._reply, self._last_output = request, reply, last_output
-        self._parser = sse.Parser()
-        self._size = self._highest_count = 0
-        self._most_chunks = request.most_chunks
+        loop = asyncio.get_running_loop()
+        self._room = 0  # the events that may be skimmed from here on
         self._pattern: Pattern | None = None
-        self._last_match: re.Match[bytes] | None = None  # until catch_up has read it
-        self._shapes_tried = 0
+        # The time, text and count of each skimmed event in turn. A record for each would keep the collector busy.
+        self._skimmed: list[Any] = []
+        self._last_packet, self._last_start = b"", 0  # of the last skimmed event
+        self._last_output, self._size = last_output, 0
+        self._request, self._reply = request, reply
+        self._http = HttpResponseParser(
+            cast(Any, _NeverPaused()), loop, 1 << 16, payload_exception=ClientPayloadError, read_until_eof=True
+        )
+        self._content: StreamReader | None = None
+        self._refusal, self._complaint = "", bytearray()  # of a response that is no stream
+        self._events = sse.Parser()
+        self._highest_count = self._shapes_tried = 0
+        self.head: RawResponseMessage | None = None
+        self.finished: asyncio.Future[None] = loop.create_future()
 
-    @property
-    def can_skim(self) -> bool:
-        return self._pattern is not None and self._parser.is_between_events
+    def begin(self, at: float) -> None:
+        self._reply.sent = at
 
-    def skim(self, packet: bytes, start: int, at: float) -> int:
-        """Reads whole HTTP chunks from `start`, while they fit the pattern. Gives where it stopped."""
-        assert self._pattern is not None
-        match, is_reasoning, content = self._pattern
-        reply, size = self._reply, len(packet)
-        while start < size and len(reply.chunks) < self._most_chunks and (found := match(packet, start)):
-            digits, literal, count = found.group("size", "text", "count")
-            if found.end() != (end := start + len(digits) + (length := int(digits, 16)) + 4):
-                break
-            # This is Chunk(...), without the call to Python code.
-            reply.add(tuple.__new__(Chunk, (at, text_in(literal), count and int(count), is_reasoning, content)))
-            self._last_match, self._last_output.value, start = found, at, end
-            self._size += length
-        return start
+    def receive(self, packet: bytes, at: float) -> None:
+        start, size = 0, len(packet)
+        while True:
+            if self._room:
+                assert self._pattern is not None
+                if found := self._pattern.match(packet, start):
+                    digits = found[1]
+                    if found.end() == (end := start + len(digits) + (length := int(digits, 16)) + 4):
+                        self._skimmed += at, text_in(found["text"]), (count := found["count"]) and int(count)
+                        self._last_packet, self._last_start, start = packet, start, end
+                        self._last_output.value = at
+                        self._size += length
+                        self._room -= 1
+                        if end == size:
+                            return
+                        continue
+            if (start := self._parse(packet, start, at)) == size:
+                return
 
-    def feed(self, body: bytes, at: float) -> None:
-        """Reads the next part of the body, which is empty at its end."""
+    def fail(self, error: Exception) -> None:
+        self._room = 0
+        if not self.finished.done():
+            self.finished.set_exception(error)
+
+    def catch_up(self) -> None:
+        """Adds the skimmed events to the reply, and reads the last in full for what it says of the whole reply."""
+        if (skimmed := self._skimmed) and (pattern := self._pattern):
+            reply, last = self._reply, pattern.match(self._last_packet, self._last_start)
+            assert last is not None
+            alone = Reply(0, 0, usage=reply.usage, drafting=reply.drafting, fingerprint=reply.fingerprint)
+            alone.take(sse.Event("message", last["data"].decode(errors="replace")), 0, self._request.read)
+            reply.usage, reply.drafting, reply.fingerprint = alone.usage, alone.drafting, alone.fingerprint
+            reply.add_alike(skimmed[::3], skimmed[1::3], skimmed[2::3], pattern.is_reasoning, pattern.content)
+            self._highest_count = reply.chunks[-1].running_count or 0
+            self._skimmed, self._shapes_tried = [], 0
+
+    def _parse(self, packet: bytes, start: int, at: float) -> int:
+        """Reads on to the end of an event, after which skimming may resume. Gives where it stopped."""
+        self._room = 0
+        if self.finished.done():
+            return len(packet)
+        end = found.end() if (found := _END_OF_EVENT_AND_CHUNK.search(packet, start)) else len(packet)
+        try:
+            self.catch_up()
+            body = self._read_http(piece := packet[start:end], at)
+        except HttpProcessingError as error:
+            self.fail(ClientPayloadError(error.message))
+        except Exception as error:  # for the task that waits
+            self.fail(error)
+        else:
+            if self._reply.done:  # the server need not end its response
+                self._reply.close(at)
+                self.finished.set_result(None)
+            # If that was one whole HTTP chunk, aiohttp is between two, and will not miss whole ones that are skimmed.
+            elif self._pattern and self._events.is_between_events and _is_chunk_of(piece, body):
+                self._room = max(0, self._request.most_chunks - len(self._reply.chunks))
+        return end
+
+    def _read_http(self, piece: bytes, at: float) -> bytes:
+        """Gives the part of the body that the piece holds. An empty piece is the end of the connection."""
+        if piece:
+            for head, content in self._http.feed_data(piece)[0]:
+                if head.code >= 200 and self._content is None:
+                    self._read_head(head, content)
+        elif self._content is None:
+            raise ConnectionError("the server hung up without a response")
+        else:
+            self._http.feed_eof()
+        if self._content is None:
+            return b""
+        body, has_ended = self._content.read_nowait(), self._content.is_eof()
+        if self._refusal:
+            self._complaint += body
+            if has_ended or len(self._complaint) >= MAX_BODY_BYTES:
+                self._reply.fail(self._refusal, at, complaint_in(self._complaint.decode(errors="replace")))
+            return b""
+        if body:
+            self._read_events(self._events.feed(body), len(body), at)
+        if has_ended and not self._reply.done:
+            self._read_events(self._events.close(), 0, at)
+            self._reply.close(at)
+            self._reply.done = True
+        return body
+
+    def _read_head(self, head: RawResponseMessage, content: StreamReader) -> None:
+        self.head, self._content, self._reply.status = head, content, head.code
+        if head.code != 200:
+            self._refusal, self._reply.retry_after = f"HTTP {head.code}", retry_after(head.headers)
+        elif head.headers.get("Content-Type", "").partition(";")[0].strip().lower() == "application/json":
+            self._refusal = "the reply was not streamed"
+
+    def _read_events(self, events: list[sse.Event], size: int, at: float) -> None:
         reply = self._reply
-        self.catch_up()
-        for event in self._parser.feed(body) if body else self._parser.close():
+        for event in events:
             known = len(reply.chunks)
             reply.take(event, at, self._request.read)
             for chunk in reply.chunks[known:]:
@@ -88,99 +184,20 @@ class Reader:
                 if chunk.text and not reply.finish_reason and self._shapes_tried < SHAPES_TRIED:
                     self._pattern = pattern_for(event.data, self._request.read)
                     self._shapes_tried += 1
-        self._size += len(body)
+        self._size += size
         if self._request.is_overrun(reply, self._size):
             reply.fail(OVERRUN, at)
 
-    def catch_up(self) -> None:
-        """Reads the last skimmed event in full, for what it says of the whole reply. That replaces earlier reports."""
-        if self._last_match:
-            reply = self._reply
-            alone = Reply(0, 0, usage=reply.usage, drafting=reply.drafting, fingerprint=reply.fingerprint)
-            alone.take(sse.Event("message", self._last_match["data"].decode(errors="replace")), 0, self._request.read)
-            reply.usage, reply.drafting, reply.fingerprint = alone.usage, alone.drafting, alone.fingerprint
-            self._highest_count = reply.chunks[-1].running_count or 0
-            self._last_match, self._shapes_tried = None, 0
+
+def _is_chunk_of(piece: bytes, body: bytes) -> bool:
+    return piece.lower() == b"%x\r\n%s\r\n" % (len(body), body.lower())
 
 
-class _Tap(asyncio.BufferedProtocol):
-    """It stands in front of aiohttp's protocol, which gets all that is not skimmed. No task wakes for a packet."""
-
-    def __init__(self, inner: ResponseHandler, content: aiohttp.StreamReader, reader: Reader, reply: Reply) -> None:
-        self._inner, self._content, self._reader, self._reply = inner, content, reader, reply
-        self._may_skim = self._has_stopped = False
-        self._buffer: memoryview | None = None
-
-    def receive(self, packet: bytes, at: float) -> None:
-        start, size = 0, len(packet)
-        while start < size and not self._has_stopped:
-            if self._may_skim and (start := self._reader.skim(packet, start, at)) == size:
-                return
-            end = found.end() if (found := _END_OF_EVENT_AND_CHUNK.search(packet, start)) else size
-            try:
-                self._parse(packet[start:end], at)
-            except Exception as error:  # for the task that waits in read_events
-                self.fail(error)
-            start = end
-
-    def _parse(self, piece: bytes, at: float) -> None:
-        self._inner.data_received(piece)
-        body = _feed_waiting(self._content, self._reader, self._reply, at)
-        if self._reply.done:
-            self._has_stopped = True
-            self._content.feed_eof()  # the server need not end its response
-        elif error := self._inner.exception():  # aiohttp does not tell the body's reader that its framing is wrong
-            self.fail(aiohttp.ClientPayloadError(str(error)))
-        # If that was one whole HTTP chunk, aiohttp is between two, and will not miss whole ones that it is not given.
-        self._may_skim = self._reader.can_skim and piece.lower() == b"%x\r\n%s\r\n" % (len(body), body.lower())
-
-    def fail(self, error: Exception) -> None:
-        self._has_stopped = True
-        self._content.set_exception(aiohttp.ClientOSError(*error.args) if isinstance(error, OSError) else error)
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        self._buffer = self._buffer or memoryview(bytearray(PACKET_BYTES))
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self.receive(self.get_buffer(nbytes)[:nbytes].tobytes(), clock())
-
-    def eof_received(self) -> None:
-        self._inner.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._inner.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._inner.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._inner.resume_writing()
-
-
-async def read_events(response: aiohttp.ClientResponse, request: Request, reply: Reply, last_output: c_double) -> None:
-    """It has no time limit of its own."""
-    reader, content, connection = Reader(request, reply, last_output), response.content, response.connection
-    _feed_waiting(content, reader, reply, clock())
-    if not reply.done:
-        if connection and connection.transport and connection.protocol is not None:
-            tap = _Tap(connection.protocol, content, reader, reply)
-            connection.transport.set_protocol(tap)
-            if isinstance(loop := asyncio.get_running_loop(), StreamLoop):
-                loop.read_directly(connection.transport, tap.receive, tap.fail)
-        try:
-            await content.wait_eof()
-        finally:
-            reader.catch_up()
-    if not reply.done:
-        _feed_waiting(content, reader, reply, clock())
-        reader.feed(b"", clock())
-    reply.close(clock())
-
-
-def _feed_waiting(content: aiohttp.StreamReader, reader: Reader, reply: Reply, at: float) -> bytes:
-    """Gives the last part of the body that it found."""
-    last = b""
-    while not reply.done and (body := content.read_nowait()):
-        reader.feed(last := body, at)
-    return last
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """In seconds. Retry-After is seconds or a date, and OpenAI's and Azure's own header is milliseconds."""
+    for name, unit in (("retry-after-ms", 0.001), ("Retry-After", 1)):
+        with suppress(ValueError):
+            return max(0.0, unit * float(headers.get(name, "")))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(headers.get("Retry-After", "")).timestamp() - time.time())
+    return None

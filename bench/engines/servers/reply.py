@@ -1,9 +1,10 @@
 """One streamed reply, as its events add to it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from bench.engines.servers.accounting import Chunk, Tokens, Usage, account
@@ -81,6 +82,16 @@ class Reply:
             self.answer_chunks += 1
             self.answer_length += len(chunk.text)
 
+    def add_alike(
+        self, times: list[float], texts: list[str], counts: list[int | None], is_reasoning: bool, content: str | None
+    ) -> None:
+        """As `add` for many chunks, all of which have text."""
+        self.chunks += as_chunks(zip(times, texts, counts, repeat(is_reasoning), repeat(content)))
+        self.ended = times[-1]
+        if not is_reasoning:
+            self.answer_chunks += len(texts)
+            self.answer_length += sum(map(len, texts))
+
     def finish(self, reason: object, at: float) -> None:
         if self.finish_reason is None:
             self.finish_reason, self.ended = str(reason), at
@@ -118,6 +129,11 @@ class Reply:
 
 
 ReadChunk = Callable[[Reply, dict[str, Any], float], None]
+
+
+def as_chunks(fields: Iterable[tuple[Any, ...]]) -> Iterator[Chunk]:
+    """As `Chunk(*each)`, which is several times as slow."""
+    return map(tuple.__new__, repeat(Chunk), fields)
 
 
 def failed_ending(reason: object) -> str | None:

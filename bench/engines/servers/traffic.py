@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, count
 from math import inf
 from typing import Protocol
@@ -18,7 +18,9 @@ START_GAP_SECONDS = 0.004
 
 @dataclass(frozen=True)
 class Driven:
-    replies: dict[int, Reply]  # in the order of the requests; some are absent if the load was given up
+    # In the order of the requests; some are absent if the load was given up. Python 3.11's Runner makes the repr of a
+    # result, which for every chunk takes seconds.
+    replies: dict[int, Reply] = field(repr=False)
     lag_ms: float | None
     cpu: float  # the share of a core that the client used
     longest_stall_seconds: float  # the longest that the client can have left a chunk unread

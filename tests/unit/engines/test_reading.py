@@ -1,25 +1,23 @@
 """The fast way of reading a response gives the same reply as the plain one, which parses every event."""
 
 import asyncio
+import gzip
 import json
 import random
-import socket
-from contextlib import suppress
 from ctypes import c_double
+from dataclasses import replace
 from itertools import pairwise
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from aiohttp.client_proto import ResponseHandler
 
-from bench.engines.servers import event_loop, patterns, reading
+from bench.engines.servers import patterns
 from bench.engines.servers.backends import BACKENDS
 from bench.engines.servers.backends.llamacpp import LlamaCppNative
 from bench.engines.servers.backends.openai import PlainOpenAi
 from bench.engines.servers.counters import DRAFTED
-from bench.engines.servers.event_loop import StreamLoop
-from bench.engines.servers.reading import Request, read_events
+from bench.engines.servers.reading import Reader, Request
 from bench.engines.servers.reply import OVERRUN, Reply
 from bench.engines.servers.sse import Parser
 from tests.support.streams import delta, usage
@@ -89,105 +87,119 @@ def random_response(rng, events):
     return b"Transfer-Encoding: chunked", cut(rng, chunks + [b"0\r\n\r\n"] * (rng.random() < 0.9))
 
 
-async def read_plainly(response, request, reply, last_output):
-    parser, highest = Parser(), 0
-    while not reply.done:
-        body = await response.content.readany()
-        at, known = reading.clock(), len(reply.chunks)
-        for event in parser.feed(body) if body else parser.close():
+async def read_plainly(request, header, packets):
+    """With aiohttp's own protocol. A packet's time is its number, and the connection ends after the last."""
+    protocol = ResponseHandler(asyncio.get_running_loop())
+    protocol.set_response_params(read_until_eof=True)
+    protocol.data_received(HEAD + header + b"\r\n\r\n")
+    content, reply, parser = (await protocol.read())[1], Reply(0, 0, status=200), Parser()
+    highest = last_output = 0
+    for at, packet in enumerate([*packets, b""], 1):
+        protocol.data_received(packet) if packet else protocol.connection_lost(None)
+        if content.exception():
+            reply.fail("cut", at)
+            break
+        known = len(reply.chunks)
+        for event in parser.feed(content.read_nowait()) + (parser.close() if content.is_eof() else []):
             reply.take(event, at, request.read)
         for chunk in reply.chunks[known:]:
             if chunk.text or (chunk.running_count or 0) > highest:
-                last_output.value, highest = at, chunk.running_count or 0
-        if not body:
+                last_output, highest = at, chunk.running_count or 0
+        if reply.done or content.is_eof():
+            reply.close(at)
             break
-    reply.close(reading.clock())
+    return replace(reply, done=True), last_output
 
 
-@pytest.fixture
-def received(monkeypatch):
-    """Sends packets to aiohttp one at a time. The clock gives the number of the packet."""
-    now = SimpleNamespace(at=0)
+async def read_quickly(request, header, packets, head=HEAD):
+    reply, last_output = Reply(0, 0), c_double()
+    reader = Reader(request, reply, last_output)
+    for at, packet in enumerate([head + header + b"\r\n\r\n", *packets, b""]):
+        reader.receive(packet, at)
+    reader.catch_up()
+    try:
+        await reader.finished
+    except aiohttp.ClientError:
+        reply.fail("cut", at)
+    return reply, last_output.value
+
+
+@pytest.fixture(autouse=True)
+def patterns_come_soon(monkeypatch):
     monkeypatch.setattr(patterns, "COMMON_SIGHTINGS", 2)
-    for module in (event_loop, reading):
-        monkeypatch.setattr(module, "clock", lambda: now.at)
-
-    async def receive(read_response, request, header, packets):
-        loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
-        transport, protocol = await loop.create_connection(lambda: ResponseHandler(loop), sock=ours)
-        protocol.set_response_params(read_until_eof=True)
-        theirs.sendall(HEAD + header + b"\r\n\r\n")
-        connection = SimpleNamespace(transport=transport, protocol=protocol)
-        response = SimpleNamespace(content=(await protocol.read())[1], connection=connection)
-        reply, last_output = Reply(0, 0), c_double()
-        task = asyncio.create_task(read_response(response, request, reply, last_output))
-        with theirs, suppress(BrokenPipeError):
-            for now.at, packet in enumerate([b"", *packets]):
-                theirs.sendall(packet)
-                for _ in range(3):
-                    await asyncio.sleep(0)
-        try:
-            await task
-        except aiohttp.ClientError:
-            reply.fail("cut", now.at)
-        transport.close()
-        return reply, last_output.value
-
-    return receive
 
 
-@pytest.mark.parametrize("loop_factory", [StreamLoop, asyncio.SelectorEventLoop])
 @pytest.mark.parametrize("seed", range(4))
-def test_any_response_gives_the_reply_of_the_plain_way(received, seed, loop_factory):
-    rng = random.Random(f"{seed} {loop_factory.__name__}")
-    with asyncio.Runner(loop_factory=loop_factory) as runner:
-        for _ in range(60):
+def test_any_response_gives_the_reply_of_the_plain_way(seed):
+    rng = random.Random(seed)
+    with asyncio.Runner() as runner:
+        for _ in range(150):
             read, events = random_body(rng)
             given = Request("/", b"", read, 100), *random_response(rng, events)
-            assert runner.run(received(read_events, *given)) == runner.run(received(read_plainly, *given)), given
+            assert runner.run(read_quickly(*given)) == runner.run(read_plainly(*given)), given
 
 
-def read_fast(received, read, chunks, tokens=100):
+def read_fast(read, chunks, tokens=100):
     packets = framed(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks)
-    with asyncio.Runner(loop_factory=StreamLoop) as runner:
-        given = Request("/", b"", read, tokens), b"Transfer-Encoding: chunked", packets
-        return runner.run(received(read_events, *given))[0]
+    return asyncio.run(read_quickly(Request("/", b"", read, tokens), b"Transfer-Encoding: chunked", packets))[0]
 
 
 @pytest.mark.parametrize("style", ["chat", "running counts", "completions", "reasoning", "native"])
-def test_only_a_few_events_of_a_usual_reply_are_parsed(received, style):
+def test_only_a_few_events_of_a_usual_reply_are_parsed(style):
     parsed, backend = [], LlamaCppNative if style == "native" else PlainOpenAi
 
     def read(reply, chunk, at):
         parsed.append(chunk)
         backend.read_chunk(reply, chunk, at)
 
-    reply = read_fast(received, read, [STYLES[style](f" é{n}\n", n) for n in range(1, 101)])
+    reply = read_fast(read, [STYLES[style](f" é{n}\n", n) for n in range(1, 101)])
     assert [(chunk.at, chunk.text) for chunk in reply.chunks] == [(n, f" é{n}\n") for n in range(1, 101)]
     assert len(parsed) <= 4
 
 
-def test_a_skimmed_reply_is_left_as_soon_as_it_is_too_long(received):
-    reply = read_fast(received, PlainOpenAi.read_chunk, [delta(content=" word")] * 99, tokens=10)
+def test_a_skimmed_reply_is_left_as_soon_as_it_is_too_long():
+    reply = read_fast(PlainOpenAi.read_chunk, [delta(content=" word")] * 99, tokens=10)
     assert (reply.error, len(reply.chunks)) == (OVERRUN, 53)
 
 
-def read_both_ways(received, packets):
+def read_both_ways(packets):
     given = Request("/", b"", PlainOpenAi.read_chunk, 100), b"Transfer-Encoding: chunked", packets
-    with asyncio.Runner(loop_factory=StreamLoop) as runner:
-        return [runner.run(received(way, *given)) for way in (read_events, read_plainly)]
+    return [asyncio.run(way(*given)) for way in (read_quickly, read_plainly)]
 
 
-def test_what_only_looks_like_an_http_chunk_is_not_skimmed(received):
+def test_what_only_looks_like_an_http_chunk_is_not_skimmed():
     word = f"data: {json.dumps(delta(content=' a'))}\n\n".encode()
     (inner,) = framed([word])
     (outer,) = framed([word + inner])
     packets = [*framed([word] * 3), outer.removesuffix(inner + b"\r\n"), inner, b"\r\n", inner, b"0\r\n\r\n"]
-    fast, plain = read_both_ways(received, packets)
+    fast, plain = read_both_ways(packets)
     assert fast == plain
 
 
-def test_a_skimmed_event_replaces_an_earlier_report_on_drafts(received):
+def test_a_skimmed_event_replaces_an_earlier_report_on_drafts():
     word = delta(content=" a") | {"timings": {"draft_n": 1}}
-    reply = read_fast(received, PlainOpenAi.read_chunk, [word] * 3 + [{"timings": {"draft_n": 9}}, word])
+    reply = read_fast(PlainOpenAi.read_chunk, [word] * 3 + [{"timings": {"draft_n": 9}}, word])
     assert reply.drafting[DRAFTED] == 1
+
+
+WHOLE = f"data: {json.dumps(delta('stop', content='a'))}\n\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "expected"),
+    [
+        (b"100 Continue\r\n\r\nHTTP/1.1 200 OK", WHOLE, (200, None, "")),
+        (b"200 OK\r\nContent-Encoding: gzip", gzip.compress(WHOLE), (200, None, "")),
+        (b"200 OK\r\nContent-Length: 0", b"", (200, "the stream stopped before its end", "")),
+        (b"200 OK\r\nContent-Type: Application/JSON; charset=utf-8", b"{}", (200, "the reply was not streamed", "{}")),
+        (b"302 Found\r\nLocation: /other\r\nContent-Length: 0", b"", (302, "HTTP 302", "")),
+        (b"204 No Content", b"", (204, "HTTP 204", "")),
+        (b"429 Too Many Requests", b'{"error": "later"}', (429, "HTTP 429", "later")),
+        (b"not a status", b"", (None, "cut", "")),
+    ],
+    ids=["interim", "compressed", "empty", "whole", "redirect", "no content", "refusal", "malformed"],
+)
+def test_the_head_decides_how_the_body_is_read(head, body, expected):
+    packets = [bytes([byte]) for byte in body]
+    reply, _ = asyncio.run(read_quickly(Request("/", b"", PlainOpenAi.read_chunk, 9), head, packets, b"HTTP/1.1 "))
+    assert (reply.status, reply.error, reply.complaint) == expected
