@@ -8,6 +8,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ _MARKS = "".join(_SLOTS)
 _ANY_SLOT = re.compile("|".join(rf'({slot.before}){slot.value}(?=[",\]}}])' for slot in _SLOTS.values()), re.ASCII)
 
 
-class Pattern(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Pattern:
     # Of an HTTP chunk that holds one event. The groups are its `size` and `data`, with `text` and perhaps `count`.
     match: Callable[[bytes, int], re.Match[bytes] | None]
     is_reasoning: bool  # this and `content` are as in Chunk

@@ -14,6 +14,7 @@ from aiohttp import ClientPayloadError, StreamReader
 from aiohttp.http import HttpProcessingError, HttpResponseParser, RawResponseMessage
 
 from bench.engines.servers import sse
+from bench.engines.servers.accounting import Chunk
 from bench.engines.servers.patterns import Pattern, pattern_for, text_in
 from bench.engines.servers.reply import OVERRUN, ReadChunk, Reply, complaint_in
 
@@ -64,8 +65,7 @@ class Reader:
         loop = asyncio.get_running_loop()
         self._room = 0  # the events that may be skimmed from here on
         self._pattern: Pattern | None = None
-        # The time, text and count of each skimmed event in turn. A record for each would keep the collector busy.
-        self._skimmed: list[Any] = []
+        self._skimmed: list[Chunk] = []  # until catch_up has added them to the reply
         self._last_packet, self._last_start = b"", 0  # of the last skimmed event
         self._last_output, self._size = last_output, 0
         self._request, self._reply = request, reply
@@ -85,19 +85,18 @@ class Reader:
     def receive(self, packet: bytes, at: float) -> None:
         start, size = 0, len(packet)
         while True:
-            if self._room:
-                assert self._pattern is not None
-                if found := self._pattern.match(packet, start):
-                    digits = found[1]
-                    if found.end() == (end := start + len(digits) + (length := int(digits, 16)) + 4):
-                        self._skimmed += at, text_in(found["text"]), (count := found["count"]) and int(count)
-                        self._last_packet, self._last_start, start = packet, start, end
-                        self._last_output.value = at
-                        self._size += length
-                        self._room -= 1
-                        if end == size:
-                            return
-                        continue
+            if self._room and (pattern := self._pattern) and (found := pattern.match(packet, start)):
+                digits, count = found["size"], found["count"]
+                if found.end() == (end := start + len(digits) + (length := int(digits, 16)) + 4):
+                    fields = at, text_in(found["text"]), count and int(count), pattern.is_reasoning, pattern.content
+                    self._skimmed.append(tuple.__new__(Chunk, fields))  # without Chunk's Python code
+                    self._last_packet, self._last_start, start = packet, start, end
+                    self._last_output.value = at
+                    self._size += length
+                    self._room -= 1
+                    if end == size:
+                        return
+                    continue
             if (start := self._parse(packet, start, at)) == size:
                 return
 
@@ -108,13 +107,13 @@ class Reader:
 
     def catch_up(self) -> None:
         """Adds the skimmed events to the reply, and reads the last in full for what it says of the whole reply."""
-        if (skimmed := self._skimmed) and (pattern := self._pattern):
+        if self._skimmed and (pattern := self._pattern):
             reply, last = self._reply, pattern.match(self._last_packet, self._last_start)
             assert last is not None
             alone = Reply(0, 0, usage=reply.usage, drafting=reply.drafting, fingerprint=reply.fingerprint)
             alone.take(sse.Event("message", last["data"].decode(errors="replace")), 0, self._request.read)
             reply.usage, reply.drafting, reply.fingerprint = alone.usage, alone.drafting, alone.fingerprint
-            reply.add_alike(skimmed[::3], skimmed[1::3], skimmed[2::3], pattern.is_reasoning, pattern.content)
+            reply.add_alike(self._skimmed)
             self._highest_count = reply.chunks[-1].running_count or 0
             self._skimmed, self._shapes_tried = [], 0
 

@@ -1,10 +1,10 @@
 """One streamed reply, as its events add to it."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from bench.engines.servers.accounting import Chunk, Tokens, Usage, account
@@ -82,15 +82,13 @@ class Reply:
             self.answer_chunks += 1
             self.answer_length += len(chunk.text)
 
-    def add_alike(
-        self, times: list[float], texts: list[str], counts: list[int | None], is_reasoning: bool, content: str | None
-    ) -> None:
-        """As `add` for many chunks, all of which have text."""
-        self.chunks += as_chunks(zip(times, texts, counts, repeat(is_reasoning), repeat(content)))
-        self.ended = times[-1]
-        if not is_reasoning:
-            self.answer_chunks += len(texts)
-            self.answer_length += sum(map(len, texts))
+    def add_alike(self, chunks: list[Chunk]) -> None:
+        """As `add` for each. All have text, and all or none are reasoning."""
+        self.chunks += chunks
+        self.ended = chunks[-1].at
+        if not chunks[-1].is_reasoning:
+            self.answer_chunks += len(chunks)
+            self.answer_length += sum(map(len, map(attrgetter("text"), chunks)))
 
     def finish(self, reason: object, at: float) -> None:
         if self.finish_reason is None:
@@ -129,11 +127,6 @@ class Reply:
 
 
 ReadChunk = Callable[[Reply, dict[str, Any], float], None]
-
-
-def as_chunks(fields: Iterable[tuple[Any, ...]]) -> Iterator[Chunk]:
-    """As `Chunk(*each)`, which is several times as slow."""
-    return map(tuple.__new__, repeat(Chunk), fields)
 
 
 def failed_ending(reason: object) -> str | None:

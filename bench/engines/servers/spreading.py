@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from ctypes import c_double, sizeof
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from math import ceil
 from pathlib import Path
@@ -21,11 +22,12 @@ from socket import socket, socketpair
 from typing import Any
 
 import bench
+from bench.engines.servers.accounting import Chunk
 from bench.engines.servers.connection import Connection, connect
 from bench.engines.servers.event_loop import StreamLoop
 from bench.engines.servers.lag import Strain, Watch
 from bench.engines.servers.reading import Request
-from bench.engines.servers.reply import Reply, as_chunks
+from bench.engines.servers.reply import Reply
 from bench.engines.servers.traffic import Driven
 from bench.spec.errors import RunError
 
@@ -106,7 +108,7 @@ class Spread:
                 self._open -= 1
         reply, chunks = await other.ask((request, due))
         assert isinstance(reply, Reply)
-        return replace(reply, chunks=list(as_chunks(chunks)))
+        return replace(reply, chunks=list(map(partial(tuple.__new__, Chunk), chunks)))
 
     async def worst(self, driven: Driven) -> Driven:
         """Once the load has ended, gives it the lag, CPU and stall of whichever process fared worst in each."""
