@@ -158,6 +158,7 @@ class QueueEntry:
     follows: str | None = None  # the run whose worker and hardware it keeps
     prepare: bool = True  # false: its environment is as the run before left it
     cancelled: bool = False  # it is being stopped
+    keep_server: bool = False  # the server that it launches stays up for its experiment's next run
 
 
 @dataclass(frozen=True)

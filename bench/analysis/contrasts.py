@@ -1,7 +1,7 @@
 """Says of two sets of values whether the second is better, worse or the same within a margin."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -16,6 +16,8 @@ FIRST_LOOK = 5
 TRIM = 0.1
 NOTHING = 1e-200  # an interval this close to 0 comes from values that never varied
 TOO_FEW = "too few requests"
+
+Starts = Sequence[Sequence[Hashable]]  # for each pair, the names of the starts of the servers that its runs used
 
 
 @dataclass(frozen=True)
@@ -69,22 +71,30 @@ def alpha_between(done: int, pairs: int, most_pairs: int) -> float:
     return ALPHA * (math.sqrt(pairs / most_pairs) - math.sqrt(done / most_pairs))
 
 
-def of_pairs(baseline: Sequence[float], candidate: Sequence[float], scale: Scale, alpha: float) -> Contrast:
+def of_pairs(
+    baseline: Sequence[float], candidate: Sequence[float], scale: Scale, alpha: float, starts: Starts = ()
+) -> Contrast:
     """A machine's slow spells multiply both times of a pair, so ratios are used wherever they exist."""
     old, new = np.asarray(baseline, float), np.asarray(candidate, float)
     if len(old) < 2:
         return Contrast("inconclusive", fmean(old), fmean(new))
     if scale.is_share or min(old.min(), new.min()) <= 0:
         before, found = fmean(old), _trimmed_mean((new - old).tolist(), 0.0)  # trimming would hide rare failures
-        change, low, high = found.value, *found.interval(alpha)
+        change, low, high = found.value, *_over_starts(found, starts).interval(alpha)
     else:
         before, found = float(np.median(old)), _trimmed_mean(np.log(new / old).tolist(), TRIM)
-        change, low, high = (before * math.expm1(min(each, 50)) for each in (found.value, *found.interval(alpha)))
+        logs = found.value, *_over_starts(found, starts).interval(alpha)
+        change, low, high = (before * math.expm1(min(each, 50)) for each in logs)
     return Contrast(scale.verdict(before, low, high), before, before + change, low, high)
 
 
 def of_short_runs(
-    baseline: Sequence[Sequence[float]], candidate: Sequence[Sequence[float]], percent: int, scale: Scale, alpha: float
+    baseline: Sequence[Sequence[float]],
+    candidate: Sequence[Sequence[float]],
+    percent: int,
+    scale: Scale,
+    alpha: float,
+    starts: Starts = (),
 ) -> Contrast:
     """A percentile that no single run has enough samples for. Its values are those of each side's pooled samples.
 
@@ -93,7 +103,7 @@ def of_short_runs(
     """
     old, new = ([float(np.percentile(run, percent)) for run in side] for side in (baseline, candidate))
     before, after = (float(np.percentile(np.concatenate(side), percent)) for side in (baseline, candidate))
-    found = of_pairs(old, new, scale, alpha)
+    found = of_pairs(old, new, scale, alpha, starts)
     if found.low is None or found.high is None or not found.before or not found.after:
         return Contrast("inconclusive", before, after)
     ratios = [1 + end / found.before for end in (found.low, found.high)]
@@ -128,6 +138,23 @@ def of_stored_runs(
 def overall(verdicts: Sequence[Verdict]) -> Verdict:
     order: tuple[Verdict, ...] = ("worse", "inconclusive", "better", "no worse", "same")
     return next((verdict for verdict in order if verdict in verdicts), "inconclusive")
+
+
+def _over_starts(found: Difference, starts: Starts) -> Difference:
+    """Pairs that share a start are not independent. This allows for the worst case, that only starts differ.
+
+    The pairs' covariance is then the number of starts that they share. The degrees of freedom are Satterthwaite's.
+    """
+    if len(starts) < 2:
+        return found
+    shared = np.array([[len({*one} & {*other}) for other in starts] for one in starts], float)
+    centred, n = shared - shared.mean(axis=0), len(starts)
+    if (spread := float(np.trace(centred))) < 1e-9:  # all had the same starts
+        return replace(found, error=math.inf)
+    df = spread**2 / float(np.sum(centred * centred.T))
+    return Difference(
+        found.value, found.error * math.sqrt(shared.sum() / n * (n - 1) / spread), found.df * df / (n - 1)
+    )
 
 
 def _trimmed_mean(values: Sequence[float], share: float) -> Difference:

@@ -1,11 +1,8 @@
 """Reads the [benchmarks.NAME] tables, each of which is one benchmark or a matrix of them."""
 
-import math
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
@@ -14,18 +11,19 @@ from pydantic import PlainValidator
 
 from bench.config.allowlist import anchored
 from bench.config.cron import Cron
-from bench.config.toml_tables import NAME, named, only
-from bench.config.validation import must_be, read_table, wrong_value
+from bench.config.matrix import cells_of
+from bench.config.toml_tables import named, only
+from bench.config.validation import must_be, read_table
+from bench.spec.display import first_few
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, at, unknown
 from bench.spec.needs import parse_needs
 from bench.spec.quantities import parse_percent
 from bench.spec.registry import load_suite
-from bench.spec.servers import PairedSettings, ServedSettings, Server, declared_at
-from bench.spec.settings import Role, as_text, declared
+from bench.spec.servers import PairedSettings, ServedSettings, Server, declared_at, variant_names
+from bench.spec.settings import Role, declared
 from bench.spec.suite import Suite
 
-MAX_CELLS = 200
 EVERY_METRIC = "default"
 
 
@@ -78,12 +76,13 @@ def _read_cells(
     environments: Mapping[str, Environment],
 ) -> list[Benchmark]:
     keys = read_table(_Keys, table)
-    suite, settings, matrix = load_suite(keys.suite), keys.settings, keys.matrix
+    suite, (settings, matrix) = load_suite(keys.suite), _with_server_variants(keys.settings, keys.matrix, servers)
     form = suite.form_for(settings | matrix)
     with at("schedule"):
         schedule = None if keys.schedule is None else Cron.parse(keys.schedule, zone)
     with at("matrix"):
-        cells = _cells(name, form, matrix, settings)
+        _check_axes(form, matrix, settings)
+        cells = cells_of(name, matrix)
     min_change, benchmarks = _min_change(form, keys.min_change), []
     common = Benchmark(name, suite.name, {}, schedule, min_change, name if matrix else "", tuple(matrix), keys.needs)
     for cell, values in cells.items():
@@ -113,6 +112,8 @@ def checked_settings(
         if name := getattr(settings, by_name):
             if not servers:
                 raise InputError(f"the config declares no servers. Add [servers.{name}], or give {by_url} instead.")
+            if variants := variant_names(name, servers):
+                raise InputError(f"{name} is a matrix. Name one of its variants: {first_few(variants)}.", field=by_name)
             if name not in servers:
                 raise unknown("server", name, servers)
             settings.check_against(servers[name])
@@ -128,16 +129,23 @@ def _min_change(suite: Suite[Any], given: object) -> dict[str, float]:
         return {metric: parse_percent(metric, value) for metric, value in given.items()}
 
 
-def _cells(
-    name: str, suite: Suite[Any], matrix: Mapping[str, Any], settings: Mapping[str, Any]
-) -> dict[str, dict[str, Any]]:
-    """Each cell's settings by its name. Without a matrix, there is one."""
+def _with_server_variants(
+    settings: dict[str, Any], matrix: dict[str, Any], servers: Mapping[str, Server]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The name of a server's matrix stands for all of its variants, so a benchmark on it gets a cell for each."""
+    if "server" not in matrix and variant_names(settings.get("server"), servers):
+        matrix = {"server": [settings["server"]]} | matrix
+        settings = {name: value for name, value in settings.items() if name != "server"}
+    if isinstance(names := matrix.get("server"), list):
+        matrix = matrix | {"server": [each for name in names for each in variant_names(name, servers) or [name]]}
+    return settings, matrix
+
+
+def _check_axes(suite: Suite[Any], matrix: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     known = declared(suite.settings)
-    for axis, values in matrix.items():
+    for axis in matrix:
         if axis not in known:
             raise unknown("setting", axis, known)
-        if not isinstance(values, list) or not values:
-            raise wrong_value(axis, "a list of one value or more", values)
         if axis in settings:
             raise InputError(f"{axis} is in settings too. Leave it out there.")
         if known[axis].role in (Role.FACT, Role.INCIDENTAL) and axis != "gpus":  # which is part of the hardware
@@ -145,23 +153,3 @@ def _cells(
                 f"{axis} does not make a series, so its values would share one trend. To weigh two of them against "
                 "each other, use `inferwatch compare`."
             )
-    if math.prod(map(len, matrix.values())) > MAX_CELLS:
-        raise InputError(f"a matrix has at most {MAX_CELLS} cells. Split it.")
-    axes = [list(zip(_words(axis, values), values, strict=True)) for axis, values in matrix.items()]
-    cells = {}
-    for cell in product(*axes):
-        cell_name = ".".join([name, *(word for word, _ in cell)])
-        if not NAME.fullmatch(cell_name):
-            raise InputError(f"the cell's name {cell_name} is over 100 characters. Use a shorter name or fewer axes.")
-        cells[cell_name] = dict(zip(matrix, (value for _, value in cell), strict=True))
-    return cells
-
-
-def _words(axis: str, values: Sequence[Any]) -> list[str]:
-    """What each value adds to a cell's name: of a model or a path the last part, if that tells them apart."""
-    texts = [as_text(value) or "default" if isinstance(value, str) else f"{axis}-{as_text(value)}" for value in values]
-    for parts in ([text.rstrip("/").rpartition("/")[2] for text in texts], texts):
-        words = [re.sub(r"[^\w.-]+", "-", part).strip("-") for part in parts]
-        if len(set(words)) == len(words):
-            return words
-    raise InputError(f"{axis} has two values that give one name. List each value once.")

@@ -1,7 +1,7 @@
 """The config's keys, each declared once with its type, its default and its check."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, PlainValidator, StrictInt, ValidationInfo, WrapValidator
 
 from bench.config.benchmarks import Benchmark, read_benchmarks
+from bench.config.server_matrix import variants_of
 from bench.config.targets import Target
 from bench.config.toml_tables import named, only
 from bench.config.validation import must_be, parsed_by, read_table, wrong_value
@@ -84,12 +85,22 @@ def _environment(name: str, table: dict[str, Any], folder: Path) -> Environment:
 
 
 def _servers(tables: object, info: _Info) -> dict[str, Server]:
-    servers = named("servers", tables, partial(_server, zone=info.data["zone"], folder=info.context))
+    by_table, servers = named("servers", tables, partial(_variants, zone=info.data["zone"], folder=info.context)), {}
+    for server in (server for variants in by_table.values() for server in variants):
+        if server.variant_of and (server.name in by_table or server.name in servers):
+            raise InputError(f"[servers.{server.variant_of}]: its variant's name {server.name} is taken. Rename one.")
+        servers[server.name] = server
     names: dict[str, str] = {}
     for name, server in servers.items():  # or a run that gives the address could escape one server's limits
         if server.url and (first := names.setdefault(server.address, name)) != name:
             raise InputError(f"[servers.{name}]: {first} has that url too. Declare each server once.")
     return servers
+
+
+def _variants(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> list[Server]:
+    only(table, *declared(Declaration), "matrix")
+    servers = [_server(variant, keys, zone, folder) for variant, keys in variants_of(name, table).items()]
+    return [replace(server, variant_of=name) for server in servers] if table.get("matrix") else servers
 
 
 def _server(name: str, table: dict[str, Any], zone: ZoneInfo, folder: Path) -> Server:

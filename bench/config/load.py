@@ -9,8 +9,9 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from bench.config.benchmarks import EVERY_METRIC, MAX_CELLS, Benchmark, read_benchmarks
+from bench.config.benchmarks import EVERY_METRIC, Benchmark, read_benchmarks
 from bench.config.keys import ConfigKeys
+from bench.config.matrix import MAX_CELLS
 from bench.config.toml_file import parse_toml, read_config_text
 from bench.config.validation import read_table
 from bench.config.zones import local_zone
@@ -90,6 +91,12 @@ class Config(ConfigKeys):
         """All that can be run by name."""
         return self.declared | {name: each for name, each in self.starters.items() if name not in self.declared}
 
+    @property
+    def prices(self) -> dict[str, float]:
+        """Hourly, by server or hardware. A variant without a price of its own has that of its matrix."""
+        own = self.hourly_price
+        return {name: own[each.variant_of] for name, each in self.servers.items() if each.variant_of in own} | own
+
     def cells(self, matrix: str) -> list[Benchmark]:
         return [each for each in self.declared.values() if matrix and each.matrix == matrix]
 
@@ -104,6 +111,7 @@ def load_config(path: Path, *, must_exist: bool = True) -> Config:
         document = parse_toml(text)
         _check_counts(document)
         keys = read_table(ConfigKeys, document, context=path.resolve().parent)
+        _check_count("benchmarks", len(keys.declared), MAX_COUNTS["benchmarks"])  # with the variants of their servers
         starters = tomllib.loads(STARTERS.read_text())["benchmarks"]
         return Config(
             **vars(keys),
@@ -133,17 +141,21 @@ def _check_counts(document: Mapping[str, Any]) -> None:
     """Before any entry is checked, which takes time."""
     for key, most in MAX_COUNTS.items():
         entries = document.get(key)
-        if key == "benchmarks" and isinstance(entries, dict):
+        if key in ("benchmarks", "servers") and isinstance(entries, dict):
             count = sum(map(_cell_count, entries.values()))
         else:
             count = len(entries) if isinstance(entries, dict | list) else 0
-        if count > most:
-            raise InputError(f"{key} has {count:,} entries, and may have {most:,}. Remove some.")
+        _check_count(key, count, most)
 
 
-def _cell_count(benchmark: object) -> int:
+def _check_count(key: str, count: int, most: int) -> None:
+    if count > most:
+        raise InputError(f"{key} has {count:,} entries, and may have {most:,}. Remove some.")
+
+
+def _cell_count(table: object) -> int:
     """A matrix that is malformed or too large counts as one, and is refused later with its own message."""
-    matrix = benchmark.get("matrix") if isinstance(benchmark, dict) else None
+    matrix = table.get("matrix") if isinstance(table, dict) else None
     axes = matrix.values() if isinstance(matrix, dict) else ()
     count = math.prod(len(values) for values in axes if isinstance(values, list))
     return count if 1 <= count <= MAX_CELLS else 1

@@ -13,6 +13,7 @@ from bench.experiments.kinds import KINDS
 from bench.experiments.measured import pooled_metrics
 from bench.experiments.strategy import Finished, Measure, Measured, Strategy, WrongSetup
 from bench.history.record import completed
+from bench.runner import kept
 from bench.runner.outcome import Outcome
 from bench.runner.spec import RunSpec
 from bench.scheduling import warm_start
@@ -50,6 +51,8 @@ class Foreground:
                 finished = self._loop(experiment, strategy, LocalLease(reservation, self.home.cache), context.masker)
             except WrongSetup as error:
                 finished = Finished(None, None, "failed", str(error))
+            finally:
+                kept.stop(experiment.experiment_id, has_slots=True)
             self.store_experiment(finished.applied_to(experiment))
         Path(lock.lock_file).unlink(missing_ok=True)
         return experiment.experiment_id

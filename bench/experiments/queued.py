@@ -15,6 +15,7 @@ from bench.experiments.declarations import have_changed
 from bench.experiments.kinds import KINDS
 from bench.experiments.measured import read_measured
 from bench.experiments.strategy import Finished, Measure, Strategy, WrongSetup
+from bench.runner import kept
 from bench.runner.locks import Waiting
 from bench.scheduling.active import ActiveRuns
 from bench.scheduling.run_queue import RunQueue
@@ -160,5 +161,6 @@ class QueuedExperiments:
         return state
 
     def _finish(self, experiment: Experiment, finished: Finished) -> None:
+        kept.stop_soon(experiment.experiment_id)
         experiments.save(self._db, finished.applied_to(experiment))
         self._states.pop(experiment.experiment_id, None)

@@ -26,10 +26,12 @@ class Measure:
     purpose: Purpose = "experiment"
     follows: str | None = None  # the run whose worker and hardware to keep
     prepare: bool = True
+    keep_server: bool = False  # the next run is to use the same start of its launched server
 
     def as_run_of(self, experiment: Experiment, spec: RunSpec) -> RunSpec:
         """`spec` is the step's request, resolved."""
-        return replace(spec, purpose=self.purpose, experiment_id=experiment.experiment_id, prepare=self.prepare)
+        spec = replace(spec, prepare=self.prepare, keep_server=self.keep_server)
+        return replace(spec, purpose=self.purpose, experiment_id=experiment.experiment_id)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from typing import IO
 
 import bench
 from bench.config.permissions import users_umask
+from bench.runner import kept
 from bench.runner.checkout import require_commit
 from bench.runner.environment import describe, find_edits, run_prepare
 from bench.runner.gpus import Gpu, read_again, visible
@@ -47,12 +48,12 @@ def execute(
     cancel: threading.Event,
     on_progress: Callable[[Progress], None],
 ) -> Outcome:
-    """The run sees only its GPUs. When this returns, no process of the run is left, nor a server that it launched."""
+    """The run sees only its GPUs. When this returns, no process of the run is left, apart from a server to be kept."""
     started_at, gpus, environment = now(), reserved[: spec.resources.gpus], spec.resources.environment
     events: list[Event] = [Resolved(identity=spec.job().input_hashes())]
     events += [Fact("driver", gpus[0].driver), Fact("gpu_indices", [gpu.index for gpu in gpus])] if gpus else []
     described: list[Event] = []
-    secrets = RunSecrets(spec)
+    secrets, running = RunSecrets(spec), kept.take(spec)
     try:
         edits = find_edits(environment)
         if spec.prepare and environment.prepare:
@@ -63,11 +64,14 @@ def execute(
         else:
             described = describe(environment, in_process=not spec.resources.server, edits=edits)
             require_commit(environment, spec.commit)
-            ending = _measure(spec, gpus, secrets, events, log, cache_dir, cancel, on_progress)
+            ending = _measure(spec, gpus, secrets, events, log, cache_dir, cancel, on_progress, running)
     except (RunError, InputError) as error:
         ending = Outcome("failed", str(error))
     except OSError as error:
         ending = Outcome("failed", f"The run could not be started on {platform.node()}: {error}")
+    finally:
+        if running and not kept.has(running):
+            running.close()
     ending = replace(ending, error=ending.error and secrets.scrub_certain(ending.error))
     # The environment's facts go last, and so win: beside a server, the child only sees the client's variables.
     return replace(ending, started_at=started_at, finished_at=now(), worker=platform.node(), events=events + described)
@@ -82,8 +86,9 @@ def _measure(
     cache_dir: Path,
     cancel: threading.Event,
     on_progress: Callable[[Progress], None],
+    running: RunServers | None,
 ) -> Outcome:
-    """Adds to `events` what the run reports."""
+    """Adds to `events` what the run reports. `running` is the server that the run before has left for it."""
     job, gpus, environment, servers = spec.job(), read_again(gpus), spec.resources.environment, spec.resources.servers
     seconds, overdue = _time_limit(spec)
     deadline = time.monotonic() + seconds
@@ -93,10 +98,12 @@ def _measure(
     with contextlib.ExitStack() as resources:
         host = None
         if servers:
-            host = RunServers(
+            host = running or RunServers(
                 servers, environment, gpus, log, events, secrets.in_settings, keep_text=spec.settings.keep_text
             )
-            resources.callback(host.close)
+            resources.enter_context(stopping := contextlib.ExitStack()).callback(host.close)
+            if running:
+                running.hand_over(log, events)
             first, *second = map(asdict, host.servers)
             # The environment is the server's. The client stays the same, so that it is never what changed.
             job, environment = replace(job, server=first, baseline=next(iter(second), None)), Environment()
@@ -128,6 +135,9 @@ def _measure(
                     ending = Outcome("failed", death)
             if ending:
                 break
+        if host and spec.keep_server and ending and ending.status == "succeeded" and host.can_be_kept:
+            stopping.pop_all()
+            kept.keep(spec, host)
     if death and ending and ending.status == "succeeded":
         events.append(Caution(death))
     elif death and not cancel.is_set():

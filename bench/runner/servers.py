@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.measure.machine import cpu_name, gpu_names
+from bench.runner import logs
 from bench.runner.gpus import Gpu, server_variables, visible
-from bench.runner.supervisor import STOP_FAILED, Order, last_lines, supervised
+from bench.runner.supervisor import STOP_FAILED, Order, last_lines, move_log, supervised
 from bench.spec.environments import Environment
 from bench.spec.events import Caution, Event, Fact, Resolved, SwitchServer
 from bench.spec.servers import Server
@@ -50,10 +51,24 @@ class RunServers:
         ]
         first, *others = servers
         own = gpu_names([gpu.name for gpu in gpus[: first.gpus]]) if gpus else f"{cpu_name()}, {os.cpu_count()} CPUs"
-        events += [Resolved(first.hardware or (own if first.launch else None)), self._fact(first, "")]
-        events += (self._fact(server, "baseline_") for server in others)
+        self._described: list[Event] = [Resolved(first.hardware or (own if first.launch else None))]
+        self._described += [self._fact(first, ""), *(self._fact(server, "baseline_") for server in others)]
+        events += self._described
         if len(launched := [server for server in self.servers if server.launch]) == 1:
             self._start(launched[0])
+
+    @property
+    def can_be_kept(self) -> bool:
+        """Whether another run could use the server as it is. Two that take turns cannot be handed on."""
+        return sum(bool(server.launch) for server in self.servers) == 1 and not self.death()
+
+    def hand_over(self, log: Path, events: list[Event]) -> None:
+        """From now on, the running server belongs to another run."""
+        assert self._running
+        self._log, self._events = log, events
+        events += self._described
+        logs.append(log, f"{PREFIX}(It is still running. Its start is in the log of an earlier run.)\n".encode())
+        move_log(self._running[1], log)
 
     def take_turn(self, turn: SwitchServer) -> None:
         self.close()
@@ -81,7 +96,7 @@ class RunServers:
         """Why the run cannot go on, if a server that we launched has gone."""
         if not self._running or self._running[1].poll() is None:
             return None
-        name, ending = self._running[0].name, last_lines(self._log, PREFIX)
+        name, ending = self._running[0].name, last_lines(self._log, PREFIX) if self._log.exists() else ""
         return f"The server {name} stopped by itself. Check its launch command. Its log ends:\n{ending}"
 
     def _fact(self, server: Server, prefix: str) -> Fact:

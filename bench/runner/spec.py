@@ -78,6 +78,7 @@ class RunSpec:
     branch: str = MAIN_BRANCH
     confined: bool = False  # it has a hub model that only a page or a remote caller named
     prepare: bool = True  # false: its environment is as the run before left it
+    keep_server: bool = False  # the server that it launches stays up for its experiment's next run
     inputs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # the user's files, by setting
     companions: tuple["RunSpec", ...] = ()  # the variants that it is interleaved with, on the same devices
     previous: list[dict[str, Any]] = field(default_factory=list)  # the fields of the Results that a search starts from

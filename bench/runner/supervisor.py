@@ -1,7 +1,7 @@
 """Keeps a shell command alive for no longer than its standard input is open: `python -m` this.
 
 It is a process of its own, so that it still stops a server or a build when the service is killed. Its first line of
-input is its order, as JSON. Its output is the command's, without secrets.
+input is its order, as JSON, and any further line the path of a new log. Its output is the command's, without secrets.
 """
 
 import contextlib
@@ -59,6 +59,14 @@ def supervised(order: Order, folder: str, log: Path) -> Iterator["subprocess.Pop
         with contextlib.suppress(BrokenPipeError):
             process.stdin.close()
         process.wait()
+
+
+def move_log(process: "subprocess.Popen[bytes]", log: Path) -> None:
+    """Has a supervisor write to another file from now on."""
+    assert process.stdin is not None
+    with contextlib.suppress(BrokenPipeError):  # it has just ended, which its owner notices
+        process.stdin.write(json.dumps(str(log.absolute())).encode() + b"\n")
+        process.stdin.flush()
 
 
 def last_lines(log: Path, prefix: str) -> str:
@@ -121,8 +129,10 @@ def main() -> int:
     released = threading.Event()
 
     def wait_for_the_parent() -> None:
-        while os.read(0, 1024):
-            pass
+        with open(0, "rb", buffering=0, closefd=False) as lines:
+            for line in lines:
+                with contextlib.suppress(OSError), Path(json.loads(line)).open("ab") as log:
+                    os.dup2(log.fileno(), 1)
         released.set()
 
     threading.Thread(target=wait_for_the_parent, daemon=True).start()

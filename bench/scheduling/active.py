@@ -10,6 +10,7 @@ from bench.config.data_dir import Home
 from bench.config.load import Config
 from bench.history.record import record
 from bench.regressions import detect
+from bench.runner import kept
 from bench.runner.locks import RETRY_SECONDS
 from bench.runner.outcome import Outcome
 from bench.runner.spec import RunSpec
@@ -89,6 +90,7 @@ class ActiveRuns:
             each.stop.set()
         for each in active:
             each.thread.join()
+        kept.stop_all()
 
     def clean_up(self) -> None:
         """Ends the runs that a killed service left, and those that it was cancelling."""

@@ -113,9 +113,14 @@ class Dispatcher:
 
         experiment = experiments.find(self._db, run.experiment_id) if run.experiment_id else None
         variants = experiment.variants if experiment else []
-        companions = (spec_of(replace(run, settings=each["settings"], needs=each["needs"])) for each in variants)
+        companions = (
+            spec_of(replace(run, **{key: each[key] for key in ("suite", "settings", "needs")})) for each in variants
+        )
         spec = replace(
-            warm_start.from_history(self._db, spec_of(run)), prepare=entry.prepare, companions=tuple(companions)
+            warm_start.from_history(self._db, spec_of(run)),
+            prepare=entry.prepare,
+            keep_server=entry.keep_server,
+            companions=tuple(companions),
         )
         previous = runs.find(self._db, entry.follows) if entry.follows else self._last_like(run)
         used_gpus = experiments.gpu_indices(self._db, experiment.experiment_id) if experiment and variants else []

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from bench.config.allowlist import require_present
 from bench.config.data_dir import Home
 from bench.config.load import Config
-from bench.runner.locks import Waiting, reserve
+from bench.runner.locks import Waiting
 from bench.runner.spec import RunSpec
 from bench.scheduling import remote
 from bench.scheduling.placement import Option
-from bench.scheduling.workers import Lease, LocalLease, Worker, own_worker
+from bench.scheduling.workers import Lease, Worker, lease_here, own_worker
 from bench.spec.errors import InputError, RunError, unknown
 from storage.database import Database
 from storage.queries import workers as stored
@@ -83,8 +83,7 @@ class Roster:
         if self.is_fleet:  # otherwise the run fails, and says what is missing
             for each in (spec, *spec.companions):
                 require_present(each.settings, each.resources.environment)
-        reserved = reserve(spec.all_resources, option.gpus)
-        return reserved if isinstance(reserved, Waiting) else LocalLease(reserved, self._home.cache)
+        return lease_here(spec, option.gpus, self._home.cache)
 
     def refresh(self) -> None:
         """Follows the credentials in the data directory, and remembers who is connected."""

@@ -60,7 +60,9 @@ class RunQueue:
             if is_ad_hoc and queue.length(self._db) + len(new) > MAX_QUEUED:
                 raise QueueFull(f"the queue is full, at {MAX_QUEUED:,} runs. Wait, or cancel some.")
             for run in new:
-                queue.add(self._db, run, QueueEntry(run.run_id, follows, spec.prepare), job)
+                queue.add(
+                    self._db, run, QueueEntry(run.run_id, follows, spec.prepare, keep_server=spec.keep_server), job
+                )
             self._db.after_commit(self._wake)
         return [run.run_id for run in new]
 

@@ -12,9 +12,10 @@ from typing import Any, Protocol
 import bench
 from bench.config.load import Config
 from bench.measure.machine import cpu_name, memory_gb
+from bench.runner import kept
 from bench.runner.executor import execute
 from bench.runner.gpus import Gpu, Inventory, find_gpus
-from bench.runner.locks import Reservation
+from bench.runner.locks import Reservation, Waiting, reserve
 from bench.runner.outcome import Outcome
 from bench.runner.spec import RunSpec
 from bench.spec.errors import InputError
@@ -107,6 +108,7 @@ class Lease(Protocol):
 class LocalLease:
     reservation: Reservation
     cache_dir: Path
+    experiment_id: str | None = None  # of its run
 
     def execute(
         self, spec: RunSpec, log: Path, cancel: threading.Event, on_progress: Callable[[Progress], None]
@@ -115,4 +117,10 @@ class LocalLease:
         return execute(spec, gpus, log=log, cache_dir=self.cache_dir, cancel=cancel, on_progress=on_progress)
 
     def release(self) -> None:
-        self.reservation.release()
+        kept.release(self.experiment_id, self.reservation)
+
+
+def lease_here(spec: RunSpec, gpus: Sequence[Gpu], cache_dir: Path, *, is_remote: bool = False) -> LocalLease | Waiting:
+    """Reserves what the run needs on this machine, unless its experiment has kept that for it."""
+    slots = kept.slots_for(spec) or reserve(spec.all_resources, gpus, is_remote=is_remote)
+    return slots if isinstance(slots, Waiting) else LocalLease(slots, cache_dir, spec.experiment_id)

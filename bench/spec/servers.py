@@ -99,7 +99,7 @@ class Declaration:
 
     url: str = setting("", Role.FACT, "The address of a server that is running already.", normalise=root_url)
     launch: str = setting(
-        "", Role.FACT, "Or a shell command that starts one on 127.0.0.1 at `{port}`, for each run.", normalise=_command
+        "", Role.FACT, "Or a shell command that starts one on 127.0.0.1 at `{port}`.", normalise=_command
     )
     stop: str = setting("", Role.FACT, "A shell command that stops it, for a container.", normalise=_command)
     gpus: int = setting(
@@ -121,6 +121,7 @@ class Server(Declaration):
     name: str  # an undeclared one is named by its url
     zone: str = "UTC"  # of its hours
     folder: str = "."  # where its commands run
+    variant_of: str = ""  # the name of the table whose matrix declares it
 
     @property
     def address(self) -> str:
@@ -148,6 +149,11 @@ class Server(Declaration):
         """The API key that requests carry, if they carry one."""
         key = os.environ.get(self.api_key_env, "").strip()
         return [key] if key else []
+
+
+def variant_names(matrix: object, servers: Mapping[str, Server]) -> list[str]:
+    """The servers that the matrix of that name declares. There are none if it is no matrix's name."""
+    return [name for name, server in servers.items() if matrix and server.variant_of == matrix]
 
 
 def declared_at(url: str, servers: Mapping[str, Server]) -> Server | None:

@@ -99,6 +99,8 @@ class Suite(Generic[S]):
     part_intervals: tuple[str, ...] = ()  # those of the columns that show their interval
     # Fields of its details with a token or a short answer. keep_text=false hides them, since a hash could be looked up.
     short_texts: tuple[str, ...] = ()
+    # No server's cache can know its prompts, so an experiment may time it on a start that an earlier run has used.
+    has_fresh_prompts: bool = False
 
     @property
     def is_served(self) -> bool:

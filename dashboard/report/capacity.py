@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from bench.config.load import Config
+from bench.history.highest_load import Capacity, capacities, cost_per_million, hourly_price
 from bench.spec.display import interval, number
 from dashboard.formatting import markup, words
-from dashboard.report.highest_load import Capacity, capacities, cost_per_million, hourly_price
 from storage.database import Database
 from storage.queries import history
 from storage.records import Run
@@ -33,7 +33,7 @@ def capacity_table(
                     _limits(each),
                     _load(each),
                     markup.joined([speed or "", flag], " "),
-                    _cost(each, price or hourly_price(run, config)),
+                    _cost(each, price or hourly_price(run, config.prices)),
                 ]
             )
     header = [

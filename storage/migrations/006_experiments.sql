@@ -16,6 +16,8 @@ ALTER TABLE store.jobs ADD COLUMN follows VARCHAR;
 
 ALTER TABLE store.jobs ADD COLUMN prepare BOOLEAN DEFAULT true;
 
+ALTER TABLE store.jobs ADD COLUMN keep_server BOOLEAN DEFAULT false;
+
 -- Detection stores its findings only if the mark is still the one that it began with.
 ALTER TABLE store.unjudged ADD COLUMN marked_at TIMESTAMP DEFAULT '1970-01-01';
 

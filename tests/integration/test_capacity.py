@@ -6,13 +6,13 @@ from datetime import timedelta
 import pytest
 
 from bench.experiments.compare.historical import compare_stored
+from bench.history.highest_load import capacities
 from bench.runner.outcome import Outcome
 from bench.scheduling import warm_start
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import resolve
 from bench.spec.errors import RunError
 from bench.spec.events import Resolved
-from dashboard.report.highest_load import capacities
 from storage.queries import alerts
 from storage.records import Result
 from tests.integration.test_backends import run

@@ -9,11 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from bench.config.data_dir import Home
+from bench.history.highest_load import capacities, cost_per_million
 from bench.history.report_request import ReportRequest
 from bench.regressions.triage import triage
 from bench.spec.errors import InputError
 from dashboard.report import render
-from dashboard.report.highest_load import capacities, cost_per_million
 from storage.database import Database
 from storage.queries import alerts
 from storage.records import Result

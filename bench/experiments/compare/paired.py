@@ -1,7 +1,7 @@
 """The strategy that runs two variants in pairs, and adds pairs until there is a verdict.
 
-Every turn is a whole run, with a fresh process and a fresh start of any server that is launched. Two starts of one
-program differ by more than two timings inside one, so only an interval over starts can be trusted.
+Every turn is a whole run, with a fresh process. Two starts of one program differ by more than two timings inside one,
+so no start of a launched server serves two pairs. Variants that use the same server share its start within a pair.
 """
 
 import random
@@ -10,29 +10,21 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-import numpy as np
-
-from bench.analysis.contrasts import TOO_FEW, Contrast, Scale, alpha_between, looks, of_pairs, of_short_runs
-from bench.analysis.failures import count_of, of_failures, turned
+from bench.analysis.contrasts import alpha_between, looks
 from bench.experiments.compare import judging, rows
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.gate import Gate
+from bench.experiments.compare.pairing import Pairs, what_changed, with_short_tails
 from bench.experiments.compare.request import DEFAULT_PAIRS
-from bench.experiments.compare.rows import Key, Pair
-from bench.experiments.measured import is_short
 from bench.experiments.strategy import Finished, Measure, Measured, WrongSetup
-from bench.measure.intervals import has_percentile
 from bench.regressions import causes
 from bench.scheduling.request import RunRequest
-from bench.spec import series
 from bench.spec.display import count
 from bench.spec.prompt_text import differences_without_prompts, without_server_words
 from bench.spec.suite import Metric
-from storage.records import Experiment, Result, Run, Status
+from storage.records import Experiment, Run, Status
 
 ARMS = ("baseline", "candidate")
-# If one of these facts changes between two runs of an arm, they no longer measure one thing.
-_MUST_HOLD = ("commit", "uncommitted_changes", "packages", "model_weights", "server_build", "gpu_indices")
 # What may be spent on the first pair. That settles outputs, and errors only if very many requests failed.
 FIRST_PAIR_ALPHA = 1e-5
 
@@ -49,6 +41,7 @@ class Plan:
     is_gate: bool = False  # then it is enough to know that the candidate is no worse
     preparing: Preparing = "once"  # when the arms' environments are prepared
     metrics: dict[str, float | None] = field(default_factory=dict)  # those chosen, with their own margins
+    shares_start: bool = False  # the two runs of a pair use one start of their server
 
 
 class Compare:
@@ -62,15 +55,14 @@ class Compare:
         self._unpaired: tuple[list[Measured], list[Measured]] = [], []  # by arm
         self._first: list[Measured] = []  # the first pair, which decides about outputs
         self._gate, self._metrics = Gate(plan.margin, plan.metrics), dict[str, Metric]()
-        self._pairs: list[Pair] = []
-        self._quiet: list[Pair] = []  # those that nothing disturbed
-        self._tested = 0  # how many of those there were at the last test
+        self._pairs = Pairs()
+        self._tested = 0  # how many undisturbed pairs there were at the last test
         self._judged: judging.Judged | None = None
         self._finished: Finished | None = None
 
     @property
     def _rounds(self) -> int:
-        return len(self._pairs)
+        return len(self._pairs.all)
 
     def ask(self, moment: datetime) -> Measure | Finished:
         if self._finished:
@@ -82,7 +74,8 @@ class Compare:
         message = f"Round {self._rounds + 1} of at most {self._plan.max_pairs}: the {ARMS[arm]}"
         follows = self._runs[-1].run_id if self._runs else None
         request = RunRequest(**self._experiment.variants[arm])
-        return Measure(request, message, follows=follows, prepare=self._must_prepare(arm))
+        keep_server = self._plan.shares_start and not any(self._unpaired)
+        return Measure(request, message, follows=follows, prepare=self._must_prepare(arm), keep_server=keep_server)
 
     def tell(self, measured: Measured) -> None:
         self._runs.append(run := measured.run)
@@ -112,7 +105,8 @@ class Compare:
     def _add_pair(self, both: list[Measured]) -> None:
         self._first = self._first or both
         self._metrics = self._metrics or rows.metrics_of(both)
-        self._pairs.append(rows.paired([self._with_short_tails(each) for each in both], self._first[0]))
+        pair = rows.paired([with_short_tails(each, self._metrics) for each in both], self._first[0])
+        self._pairs.add(pair, is_disturbed=any(each.run.disturbed for each in both))
         if self._rounds == 1:
             self._describe_variants()
         if change := _what_changed(self._first, both):
@@ -120,9 +114,7 @@ class Compare:
             return
         failed = [*self._found.failed_checks, *(check.message for check in both[1].checks if not check.passed)]
         self._found = replace(self._found, failed_checks=list(dict.fromkeys(failed)))
-        if not any(each.run.disturbed for each in both):
-            self._quiet.append(self._pairs[-1])
-        pairs, most, is_last = len(self._quiet), self._plan.max_pairs, self._is_out_of_budget()
+        pairs, most, is_last = len(self._pairs.quiet), self._plan.max_pairs, self._is_out_of_budget()
         if is_last or (pairs > self._tested and pairs in looks(most)):
             if pairs > self._tested or not self._tested:
                 self._judge(alpha_between(self._tested, most if is_last else pairs, most))
@@ -141,27 +133,8 @@ class Compare:
         is_late = limit is not None and seconds * (self._rounds + 1) / self._rounds > limit
         return is_late or self._rounds >= self._plan.max_pairs
 
-    def _with_short_tails(self, measured: Measured) -> Measured:
-        """A percentile that has too few samples gets them as its cases, so that they can be pooled over the pairs."""
-
-        def filled(result: Result) -> Result:
-            if (
-                not (of := self._metrics.get(result.metric))
-                or not of.percentile
-                or not is_short(result, of.percentile[1])
-            ):
-                return result
-            name, percent = of.percentile
-            values = [each.value for each in measured.samples if each.metric == name and each.params == result.params]
-            if len(values) != result.n:
-                return result
-            cases = {str(index): value for index, value in enumerate(values)}
-            return replace(result, value=float(np.percentile(values, percent)), cases=cases)
-
-        return replace(measured, results=[filled(each) for each in measured.results])
-
     def _describe_variants(self) -> None:
-        (old, new), roles = self._pairs[0], self._gate.roles(self._metrics.values())
+        (old, new), roles = self._pairs.all[0], self._gate.roles(self._metrics.values())
         if not any(roles.get(name, "other") != "other" for name, _ in old.keys() & new.keys()):
             raise WrongSetup(
                 "the variants have no result to judge at the same parameters. Give both the same sweep, or one value "
@@ -173,31 +146,8 @@ class Compare:
         self._found = replace(self._found, differences=differences_without_prompts(differences), warnings=warnings)
 
     def _judge(self, alpha: float) -> None:
-        self._judged = judging.judge(self._gate, self._metrics, self._pairs, self._contrast, alpha)
+        self._judged = judging.judge(self._gate, self._metrics, self._pairs.all, self._pairs.contrast, alpha)
         self._found = self._judged.applied_to(self._found)
-
-    def _contrast(self, metric: Metric, key: Key, scale: Scale, alpha: float) -> Contrast:
-        known = [pair for pair in self._pairs if judging.has_both(pair, key)]
-        if metric.guard == "errors":  # a request that failed on a busy machine has failed all the same
-            old, new = (
-                [count_of(each[key].value, each[key].n, metric.sign) for each in side]
-                for side in zip(*known, strict=True)
-            )
-            if all(old) and all(new):
-                found = of_failures([*filter(None, old)], [*filter(None, new)], scale.margin, alpha)
-                found = turned(found, metric.sign)
-                return found if len(known) > 1 or found.verdict == "worse" else replace(found, verdict="inconclusive")
-        # A disturbed pair is only there to be shown: one pair never gives a verdict.
-        quiet = [pair for pair in self._quiet if judging.has_both(pair, key)] or known[:1]
-        sides = [[pair[side][key] for pair in quiet] for side in (0, 1)]
-        if metric.percentile and all(each.cases for side in sides for each in side):
-            baseline, candidate = ([list(each.cases.values()) for each in side] for side in sides)
-            if not all(has_percentile(sum(map(len, side)), metric.percentile[1]) for side in (baseline, candidate)):
-                return Contrast("inconclusive", reason=TOO_FEW)
-            return of_short_runs(baseline, candidate, metric.percentile[1], scale, alpha)
-        return of_pairs(
-            [each.value or 0.0 for each in sides[0]], [each.value or 0.0 for each in sides[1]], scale, alpha
-        )
 
     def _is_settled(self) -> bool:
         """Whether more pairs are unlikely to change the overall verdict."""
@@ -207,7 +157,7 @@ class Compare:
         return verdict == "worse" or not ("inconclusive" in unsettled if is_enough else unsettled)
 
     def _conclude(self) -> Finished:
-        found, rounds, pairs = self._found, count(self._rounds, "pair"), len(self._quiet)
+        found, rounds, pairs = self._found, count(self._rounds, "pair"), len(self._pairs.quiet)
         verdict, warnings = found.verdict, list(found.warnings)
         if self._rounds > pairs:
             warnings.append(f"{self._rounds - pairs} of {rounds} were disturbed, and their timings are left out.")
@@ -223,13 +173,9 @@ class Compare:
 
 def _what_changed(first: Sequence[Measured], latest: Sequence[Measured]) -> str | None:
     for arm, old, new in zip(ARMS, (each.run for each in first), (each.run for each in latest), strict=True):
-        changed = [name for name in _MUST_HOLD if old.facts.get(name) != new.facts.get(name)]
-        changed += series.differences(
-            old.identity, new.identity
-        )  # such as a file of prompts, which each run reads anew
-        if changed:
+        if changed := what_changed(old, new):
             return (
-                f"The {arm}'s {changed[0]} changed between its runs {old.run_id} and {new.run_id}. Compare again "
+                f"The {arm}'s {changed} changed between its runs {old.run_id} and {new.run_id}. Compare again "
                 "when nothing else changes it."
             )
     return None

@@ -76,15 +76,17 @@ def conversion(run: Run, metric: Metric) -> float:
 def paired(both: Sequence[Measured], first_baseline: Measured) -> Pair:
     """The results of a baseline and a candidate, without the parts into which their suite breaks them down."""
     ignored = varied(both[0].run, both[1].run)
-    baseline, candidate = (
-        {
-            key_of(result.metric, result.params, ignored): _with_capacity(each.run, result)
-            for result in _against_baseline(each, first_baseline)
-            if find_metric(each.run, result.metric, result.params) == find_metric(each.run, result.metric)
-        }
-        for each in both
-    )
+    baseline, candidate = (keyed(each.run, _against_baseline(each, first_baseline), ignored) for each in both)
     return baseline, candidate
+
+
+def keyed(run: Run, results: Sequence[Result], ignored: set[str]) -> dict[Key, Result]:
+    """One side of a pair. `ignored` are the parameters that are being compared."""
+    return {
+        key_of(result.metric, result.params, ignored): _with_capacity(run, result)
+        for result in results
+        if find_metric(run, result.metric, result.params) == find_metric(run, result.metric)
+    }
 
 
 def _with_capacity(run: Run, result: Result) -> Result:

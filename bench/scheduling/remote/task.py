@@ -19,11 +19,12 @@ from distributed import WorkerPlugin, get_worker
 
 from bench.config.allowlist import require_present
 from bench.config.data_dir import Home
+from bench.runner import kept
 from bench.runner.gpus import Gpu
-from bench.runner.locks import Waiting, reserve
+from bench.runner.locks import Waiting
 from bench.runner.outcome import Outcome
 from bench.runner.spec import RunSpec
-from bench.scheduling.workers import LocalLease
+from bench.scheduling.workers import LocalLease, lease_here
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Progress, Resolved
 
@@ -55,6 +56,7 @@ class WorkerContext(WorkerPlugin):  # type: ignore[misc]
     def stop_all(self) -> None:
         for stop in list(self.stop_events):
             stop.set()
+        kept.stop_all()
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,7 @@ def _reserve(context: WorkerContext, request: ReservationRequest) -> LocalLease 
     by_uuid = {gpu.uuid: gpu for gpu in context.gpus}
     if not by_uuid.keys() >= {*request.gpu_uuids}:  # with none left, device=auto would take the CPU
         return Waiting("Waiting for a GPU: one of this worker's has just failed")
-    reserved = reserve(spec.all_resources, [by_uuid[uuid] for uuid in request.gpu_uuids], is_remote=True)
-    return reserved if isinstance(reserved, Waiting) else LocalLease(reserved, context.home.cache)
+    return lease_here(spec, [by_uuid[uuid] for uuid in request.gpu_uuids], context.home.cache, is_remote=True)
 
 
 def _localised(spec: RunSpec, home: Home) -> RunSpec:

@@ -40,6 +40,7 @@ def served():
         branch="next",
         confined=True,
         prepare=False,
+        keep_server=True,
         inputs={"prompts": [{"id": "1", "prompt": "naïve 😀"}]},
     )
 

@@ -201,4 +201,5 @@ SUITE = Suite(
     breakdowns=(by_turn.TURN,),
     part_columns=by_turn.COLUMNS,
     part_intervals=("ttft_ms",),
+    has_fresh_prompts=True,
 )

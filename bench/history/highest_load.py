@@ -1,9 +1,8 @@
 """What load a throughput run shows its hardware to take, and what a token costs there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from bench.config.load import Config
 from bench.suites.throughput.served.capacity.results import SEARCHED, SPEED
 from storage.records import Params, Result, Run
 
@@ -66,9 +65,9 @@ def _of_sweeps(results: Sequence[Result]) -> Iterator[Capacity]:
             yield Capacity(shape, {}, {axis: load}, sent == top and float(load) >= KEEPS_UP * top, speed)
 
 
-def hourly_price(run: Run, config: Config) -> float | None:
-    """The config's price for the run's server, or else for its hardware."""
-    return config.hourly_price.get(run.settings.get("server") or "", config.hourly_price.get(run.hardware or ""))
+def hourly_price(run: Run, prices: Mapping[str, float]) -> float | None:
+    """The price of the run's server, or else of its hardware."""
+    return prices.get(run.settings.get("server") or "", prices.get(run.hardware or ""))
 
 
 def cost_per_million(price: float, tokens_per_s: float | None) -> float | None:

@@ -1,0 +1,88 @@
+"""Turns a [servers.NAME] table with a `matrix` into one table for each variant, with its placeholders filled in."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from bench.config.matrix import cells_of
+from bench.config.validation import wrong_value
+from bench.spec.errors import InputError, at, suggestion
+from bench.spec.settings import as_text
+
+BUILT_IN = ("port", "gpus", "checkout", "commit")  # placeholders that are filled in when the server starts
+_COMMANDS = ("launch", "stop")
+_KEY = r"[A-Za-z_][\w-]*"
+_PLACEHOLDER = re.compile(rf"(?<![${{])\{{({_KEY})\}}")  # ${NAME} is the shell's, and {{name}} a template's
+
+
+def variants_of(name: str, table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By name. A table without a matrix is its only variant."""
+    matrix, keys = table.get("matrix", {}), {key: value for key, value in table.items() if key != "matrix"}
+    if not isinstance(matrix, dict):
+        raise wrong_value("matrix", "a table, such as { seqs = [64, 256] }", matrix)
+    texts = {key: value for key, value in keys.items() if isinstance(value, str)}
+    with at("matrix"):
+        cells = cells_of(name, matrix)
+        for key, values in matrix.items():
+            _check_axis(key, values)
+    _check_placeholders(texts, matrix)
+    return {
+        cell: keys | {key: _filled(text, values, is_command=key in _COMMANDS) for key, text in texts.items()}
+        for cell, values in cells.items()
+    }
+
+
+def _check_axis(key: str, values: list[Any]) -> None:
+    if key in BUILT_IN:
+        raise InputError(f"{{{key}}} is filled in by Inferwatch. Give this key another name.")
+    if not re.fullmatch(_KEY, key):
+        raise InputError(f"{key!r} is no name for a placeholder. Use letters, digits, dashes and underscores.")
+    for word in (word for value in values for word in _arguments(value)):
+        if not isinstance(word, str | int | float):
+            raise wrong_value(key, "a list of texts or numbers, or of lists of a command's arguments", word)
+        if taken := [each for each in BUILT_IN if f"{{{each}}}" in as_text(word)]:
+            raise InputError(f"a value of {key} has {{{taken[0]}}}, but values stay text. Put it in the command.")
+
+
+def _check_placeholders(texts: Mapping[str, str], matrix: Mapping[str, Any]) -> None:
+    used = set()
+    for key, text in texts.items():
+        for found in _PLACEHOLDER.finditer(text):
+            used.add(name := found[1])
+            # Without a matrix, braces in quotes may be another program's, as in awk '{print}'.
+            is_ours = matrix or (key in _COMMANDS and not _open_quote(text[: found.start()]))
+            if is_ours and name not in (*matrix, *BUILT_IN):
+                raise InputError(
+                    f"{key} has {{{name}}}, and no matrix has that key. {suggestion(name, [*matrix, *BUILT_IN])}"
+                    f"Give its values, as in matrix = {{ {name} = [64, 256] }}, or correct it."
+                )
+    if unused := [key for key in matrix if key not in used]:
+        raise InputError(f"matrix: {unused[0]} would change nothing. Put {{{unused[0]}}} in launch, or leave it out.")
+
+
+def _filled(text: str, values: Mapping[str, Any], *, is_command: bool) -> str:
+    """In a command, a value is one argument whatever it holds, a list is several, and empty text is none."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[1] not in values:
+            return found[0]
+        words = [as_text(word) for word in _arguments(values[found[1]])]
+        plain, quote = " ".join(words), _open_quote(text[: found.start()])
+        if not is_command or not plain:
+            return plain
+        if not quote:
+            return shlex.join(words)
+        return plain if shlex.quote(plain) == plain else f"{quote}{shlex.quote(plain)}{quote}"
+
+    return _PLACEHOLDER.sub(replacement, text)
+
+
+def _arguments(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _open_quote(start: str) -> str:
+    """The quotation mark that is still open at the end of the start of a shell command, if any."""
+    rest = re.sub(r"""(?s)\A(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", "", start)
+    return rest[0] if rest[:1] in ("'", '"') else ""
