@@ -96,17 +96,26 @@ def _measure(
     death: str | None = None  # of a launched server, in words
     is_ready = False  # the server that was launched last
     with contextlib.ExitStack() as resources:
-        host = None
+        host, baseline, shared = None, spec.resources.baseline, spec.resources.server_gpus
+        for_servers, gpus = gpus[:shared], gpus[shared:]
         if servers:
             host = running or RunServers(
-                servers, environment, gpus, log, events, secrets.in_settings, keep_text=spec.settings.keep_text
+                servers,
+                environment,
+                for_servers,
+                log,
+                events,
+                secrets.in_settings,
+                keep_text=spec.settings.keep_text,
+                is_measured=bool(spec.resources.server),
             )
             resources.enter_context(stopping := contextlib.ExitStack()).callback(host.close)
             if running:
                 running.hand_over(log, events)
-            first, *second = map(asdict, host.servers)
+            job = replace(job, baseline=asdict(host.servers[-1]) if baseline else None)
+        if host and spec.resources.server:
             # The environment is the server's. The client stays the same, so that it is never what changed.
-            job, environment = replace(job, server=first, baseline=next(iter(second), None)), Environment()
+            job, environment = replace(job, server=asdict(host.servers[0])), Environment()
         elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
             job = replace(job, settings=job.settings | {"device": "cuda"})
         output = resources.enter_context(copied_to(log, secrets.scrub))

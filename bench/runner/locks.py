@@ -62,7 +62,8 @@ def reserve(variants: Sequence[Resources], gpus: Sequence[Gpu], *, is_remote: bo
             if server.is_local or not is_remote:
                 slots[_slot_of(server)] = server.name
         # A server on this machine shares its CPU.
-        if not gpus_wanted(each, gpus) and (not each.servers or any(server.is_local for server in each.servers)):
+        wanted, is_local = gpus_wanted(each, gpus), not each.servers or any(server.is_local for server in each.servers)
+        if (not wanted and is_local) or (each.loads_model and wanted <= each.server_gpus):
             slots["cpu"] = "the CPU"
         if (environment := each.environment).prepare:  # or one run's upgrade would replace the packages under another
             place = environment.python or environment.checkout or environment.prepare

@@ -36,8 +36,12 @@ class RunServers:
         secrets: Sequence[str] = (),
         *,
         keep_text: bool = True,
+        is_measured: bool = True,
     ) -> None:
-        """`secrets` are those that the run will send, which a server may print like its own."""
+        """`secrets` are those that the run will send, which a server may print like its own.
+
+        Without `is_measured`, the run measures a model in its own process, and its one server is the baseline.
+        """
         self._secrets = secrets
         self._environment, self._gpus, self._log, self._events = environment, gpus, log, events
         self._running: tuple[Server, subprocess.Popen[bytes]] | None = None
@@ -51,8 +55,9 @@ class RunServers:
         ]
         first, *others = servers
         own = gpu_names([gpu.name for gpu in gpus[: first.gpus]]) if gpus else f"{cpu_name()}, {os.cpu_count()} CPUs"
-        self._described: list[Event] = [Resolved(first.hardware or (own if first.launch else None))]
-        self._described += [self._fact(first, ""), *(self._fact(server, "baseline_") for server in others)]
+        self._described: list[Event] = [self._fact(each, "baseline_") for each in (others if is_measured else servers)]
+        if is_measured:
+            self._described[:0] = [Resolved(first.hardware or (own if first.launch else None)), self._fact(first, "")]
         events += self._described
         if len(launched := [server for server in self.servers if server.launch]) == 1:
             self._start(launched[0])

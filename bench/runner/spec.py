@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from bench.spec.common import BaseSettings, ModelSettings
+from bench.spec.common import BaseSettings, ModelSettings, ReferenceSettings
 from bench.spec.environments import Environment
 from bench.spec.errors import RunError
 from bench.spec.job import Job
@@ -25,15 +25,23 @@ class Resources:
 
     environment: Environment = field(default_factory=Environment)
     server: Server | None = None
-    baseline: Server | None = None  # a second server, which the run compares with the first
+    baseline: Server | None = None  # a server that the run compares its own server or model with
     gpus: int = 0  # how many it takes on a machine that has any. 0 on the CPU, on MPS, or with a running server.
     requires_gpus: bool = False  # otherwise it uses the CPU of a machine that has none
+    loads_model: bool = False  # beside its servers, on the GPUs that they leave or else on the CPU
 
     @classmethod
     def of(cls, settings: BaseSettings | ModelSettings, config: "Config") -> "Resources":
         """Raises RunError if the settings name something that has left the config."""
         name = settings.environment if isinstance(settings, BaseSettings) else ""
         environment = _declared("environment", name, config.environments) if name else Environment()
+        own = cls._of_subject(settings, environment, config)
+        return own._with_reference(settings, config) if isinstance(settings, ReferenceSettings) else own
+
+    @classmethod
+    def _of_subject(
+        cls, settings: BaseSettings | ModelSettings, environment: Environment, config: "Config"
+    ) -> "Resources":
         if isinstance(settings, ServedSettings):
             server, baseline = _server(settings.server, settings.url, settings.api_key_env, config), None
             if isinstance(settings, PairedSettings):  # a declared baseline has a key of its own
@@ -44,6 +52,19 @@ class Resources:
         if isinstance(settings, ModelSettings) and settings.device in ("cuda", "auto"):
             return cls(environment, gpus=settings.gpus, requires_gpus=settings.device == "cuda")
         return cls(environment)
+
+    def _with_reference(self, settings: ReferenceSettings, config: "Config") -> "Resources":
+        if settings.reference not in config.servers:
+            more = settings.gpus_for_reference()
+            beside = replace(self, gpus=self.gpus + more, requires_gpus=more > 0, loads_model=True)
+            return beside if self.server else self
+        paired = replace(self, baseline=config.servers[settings.reference], loads_model=not self.server)
+        return replace(paired, gpus=paired.server_gpus + (0 if self.server else self.gpus))
+
+    @property
+    def server_gpus(self) -> int:
+        """How many of its GPUs are for the servers that it launches, which take turns on them."""
+        return max((each.gpus for each in self.servers if each.launch), default=0)
 
     @property
     def servers(self) -> list[Server]:
@@ -91,6 +112,8 @@ class RunSpec:
     @property
     def needs_own_torch(self) -> bool:
         """Whether it loads a model in Inferwatch's own environment."""
+        if self.resources.server:
+            return self.resources.loads_model
         return not self.resources.environment.name and load_suite(self.suite, as_json(self.settings)).needs_torch
 
     @property

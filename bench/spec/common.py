@@ -120,6 +120,44 @@ class BaseSettings:
         return {}
 
 
+def _reference(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable():
+        raise InputError(f"reference must be a hub model, a folder or a declared server's name; got {value!r:.80}.")
+    if re.match(r"https?://|[\w.-]+:\d+", value.strip()) or value.strip().lower().endswith(".gguf"):
+        raise InputError(
+            "reference cannot be an address or a GGUF file. Declare its server as [servers.NAME] in the config and "
+            "give that name, or give the original model's hub name or folder."
+        )
+    return value.strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReferenceSettings:
+    """A second model, which the run loads itself unless the config declares a server of that name."""
+
+    reference: str = setting(
+        "",
+        Role.IDENTITY,
+        "What the deployment should be: a hub model, a folder, or a declared llama.cpp or vLLM server. In process, "
+        "empty is the model itself in reference_dtype.",
+        reach="model",
+        normalise=_reference,
+    )
+    reference_model: str = setting(
+        "", Role.IDENTITY, "The model's name on a reference server. Empty: its only one.", neutral=""
+    )
+    reference_dtype: str = setting(
+        "float32",
+        Role.IDENTITY,
+        "Of a reference that the run loads. bfloat16 takes half of the memory.",
+        choices=("float32", "bfloat16"),
+    )
+
+    def gpus_for_reference(self) -> int:
+        """How many it needs for a reference that it loads, beside those of its deployment."""
+        return 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(BaseSettings, ModelSettings):
     """The base of the settings of a suite that loads its model itself."""

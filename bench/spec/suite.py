@@ -36,8 +36,10 @@ class Metric:
     judge: Judge | None
     definition: str
     headline: bool = False
-    floor: float = 0.0  # for drift: values under this are rounding, whatever their ratio
-    ideal: float = 1.0  # for an invariant
+    # For drift: values under this are rounding, whatever their ratio. A rate that has one is a distance from its
+    # ideal, whose changes count by their size, and not at all under this.
+    floor: float = 0.0
+    ideal: float = 1.0  # for an invariant, or a distance
     may_start_short: bool = False  # an invariant that some setups never hold: the first run sets its level
     pinned: bool = False  # it compares with the pinned run, and accepting its alert moves the pin
     is_difference: bool = False  # of two shares, so that it reads in percentage points
@@ -50,6 +52,7 @@ class Metric:
     # For a rate that is the mean of cases drawn from many: what one is called. A few that agree then prove nothing.
     sample_of: str = ""
     doubted_by: str = ""  # a rate whose cases are 1 where this metric's case could not be fairly scored
+    stands_for: str = ""  # a check. Once its failure is accepted, it passes while this distance is no worse than then.
 
     @property
     def needs_quiet(self) -> bool:

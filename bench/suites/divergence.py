@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bench.spec.settings import Role, setting
 from bench.spec.transcripts import END, TOP, Step, Token, Transcript
 
@@ -89,6 +91,18 @@ def drifts(first: Step, second: Step) -> list[float]:
         gap = (token.logprob or 0.0) - (second.at_most(token) or 0.0)
         found.append(max(0.0, gap) if second.logprob_of(token) is None else abs(gap))
     return found
+
+
+def kl_of_tops(first: Step, second: Step) -> float:
+    """KL(first ‖ second) over the candidates that both list, with all other tokens as one.
+
+    Merging tokens can only lower a KL, so that over the whole vocabulary is at least this.
+    """
+    known = [(each.logprob, second.logprob_of(each)) for each in first.top]
+    ours, theirs = np.exp(np.array([pair for pair in known if None not in pair], float).reshape(-1, 2).T.clip(-600))
+    ours, theirs = (np.append(each, max(1 - each.sum(), 1e-7)) for each in (ours, theirs))
+    # Each term is positive in this form, so the rounding of a server's figures cannot cancel them.
+    return max(0.0, float((ours * np.log(ours / theirs) - ours + theirs).sum()))
 
 
 def largest_drift(first: Transcript, second: Transcript) -> float | None:

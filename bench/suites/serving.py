@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import socket
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from bench.engines.servers.endpoint import Endpoint
 from bench.engines.servers.event_loop import StreamLoop
 from bench.engines.servers.generation import Options, Refused
 from bench.measure.context import Context
-from bench.spec.events import Caution, Correction, Resolved, ServerReady
+from bench.spec.events import Caution, Correction, Resolved, ServerReady, SwitchServer
 from bench.spec.servers import ServedSettings, Server
 
 PROBE = "Count from 1 to 5."
@@ -32,6 +33,19 @@ class Opened:
 
 def connected(settings: ServedSettings, server: Server) -> AbstractAsyncContextManager[Connection]:
     return connect(server, settings.request_timeout_s, settings.silence_timeout_s)
+
+
+def take_turns(bench: Context) -> bool:
+    """Whether the run has two launched servers. They share their devices, so each must be started for its turn."""
+    return all(server and server.launch for server in (bench.server, bench.baseline))
+
+
+def start_turn(bench: Context, server: Server, *, is_baseline: bool) -> Server:
+    """Has one of two launched servers started in place of the other. Returns it with its new address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    bench.emit(SwitchServer(is_baseline, port))
+    return replace(server, url=f"http://127.0.0.1:{port}")
 
 
 async def open_server(
@@ -104,6 +118,8 @@ def report(bench: Context, opened: Opened) -> None:
     if not options.can_be_greedy:
         bench.emit(Resolved(settings={"temperature": options.temperature}))
         bench.warn("The model takes no temperature, so it sampled at its own. The run is stored as temperature=1.")
+    if options.keep_sampling:
+        return
     if is_neutral := any(value is not None for value in backend.neutral_sampling.values()):
         bench.facts({"sampling_defaults": "turned off"})
     reason = "sampled requests now turn off the server's and the model's own top_k, min_p and penalties"

@@ -91,8 +91,9 @@ def _ids(transcript: Transcript, step: int, pieces: Sequence[Sequence[int]]) -> 
 def _in_process(settings: InProcess, transcript: Transcript, step: int) -> dict[int, Step | None]:
     from bench.engines.device import place
     from bench.engines.model import load_model
-    from bench.suites.numerics.calls import in_sizes, log_probabilities
+    from bench.suites.numerics.calls import in_sizes
     from bench.suites.recorder import step_of
+    from bench.suites.scorer import log_probabilities
 
     tell(f"Loading {settings.model}")
     model = load_model(settings, place(settings))

@@ -11,7 +11,7 @@ from bench.engines.servers.accounting import Chunk
 from bench.engines.servers.backends import Backend
 from bench.engines.servers.backends.openai_format import fingerprint_in
 from bench.engines.servers.connection import Connection, Request, clock
-from bench.engines.servers.generation import Completion, Generation, Options, Prompt, Refusal, Refused
+from bench.engines.servers.generation import Completion, Generation, Options, Output, Prompt, Refusal, Refused
 from bench.engines.servers.reply import EMPTY, Reply, complaint_in
 from bench.spec.errors import RunError
 from bench.spec.prompt_text import server_words
@@ -109,6 +109,14 @@ class Endpoint:
         except _MALFORMED:
             raise self._no_completion() from None
 
+    async def output(self, prompt: Prompt, limit: int) -> Output:
+        """With as much of its tokens and their candidates as the server gives."""
+        reply = await self.ask(Generation(prompt, limit, logprobs=True, fields=dict(self.backend.id_fields)))
+        try:
+            return self.backend.read_output(reply)
+        except _MALFORMED:
+            raise self._no_completion() from None
+
     def reasons(self, refusals: Collection[Refusal]) -> str:
         """The commonest ones, each with an example of the server's words."""
         examples = {each.error: each.complaint for each in refusals if each.complaint and self.keep_text}
@@ -200,6 +208,6 @@ def refusal_of(reply: Reply) -> Refusal:
 
 
 def _may_change(before: Options, after: Options) -> bool:
-    """The probe settled what the run measures. It had no logprobs and no seed, so those may still be dropped."""
+    """The probe settled what the run measures. It had no logprobs, ids or seed, so those may still be dropped."""
     dropped = after.left_out - before.left_out
-    return dropped <= {"logprobs", "seed"} and replace(after, left_out=before.left_out) == before
+    return dropped <= {"logprobs", "return_token_ids", "seed"} and replace(after, left_out=before.left_out) == before

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench.spec.errors import RunError
+from bench.spec.transcripts import TOP, Step
 
 Messages = tuple[dict[str, Any], ...]  # in OpenAI's format
 Prompt = str | list[int] | Messages
@@ -23,6 +24,8 @@ class Options:
     temperature: float = 0.0
     ignore_eos: bool = False
     show_special_tokens: bool = False  # so that each token makes a chunk, where the server can be told
+    keep_sampling: bool = False  # the server's own penalties and other defaults apply, as they do for its users
+    top_logprobs: int = TOP  # the candidates to ask for at each step, where the server may limit them
     use_cache: bool = False  # only llama.cpp's own routes can be told
     extra_body: dict[str, Any] = field(default_factory=dict)  # the user's fields. None removes one of ours.
     limit_field: str = "max_tokens"
@@ -64,3 +67,15 @@ class Completion:
     text: str  # with any reasoning in front, in <think> tags
     is_cut_off: bool
     tokens: int | None
+
+
+@dataclass(frozen=True)
+class Output:
+    """A greedy reply, with all that its deployment tells of its tokens. Unknown is None, or empty."""
+
+    text: str  # as it was written: with any reasoning, but perhaps without special tokens
+    has_ended: bool = False  # with an end token
+    ids: list[int] | None = None  # all of them
+    steps: list[Step] = field(default_factory=list)  # its tokens with their candidates
+    prompt_tokens: int | None = None
+    reasoning: str = ""  # the start of the text, if the server sent that apart

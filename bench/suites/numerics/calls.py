@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from bench.engines.model import Model
-from bench.spec.errors import RunError
 from bench.suites.numerics.probes import Probe
 from bench.suites.prompts import BUILT_IN
 from bench.suites.recorder import step_of
+from bench.suites.scorer import log_probabilities
 from storage.records import Params
 
 Logits = Iterator[tuple[int, Params, Tensor]]  # a step, the kind of call, and its logits [vocab]
@@ -71,11 +71,3 @@ def probe(model: Model, step: int, params: Params, single: Tensor, batched: Tens
     moved = gaps[[each.id for each in first.top]].abs().tolist()
     kl = max(0.0, float((ours.exp() * gaps).sum()))
     return Probe(step, params, first, step_of(model, theirs), moved, kl, torch.equal(single.cpu(), batched.cpu()))
-
-
-def log_probabilities(logits: Tensor) -> Tensor:
-    """It uses float64: the KL of float32 drift is about 1e-11, far below float32's own rounding."""
-    found = logits.cpu().double().log_softmax(-1)
-    if found.isnan().any():
-        raise RunError("The model overflowed and gave NaN. Try dtype=bfloat16 or float32.")
-    return found

@@ -11,7 +11,7 @@ from bench.spec.display import number, point_label
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric
 from bench.spec.transcripts import TOP, Step, Transcript
-from bench.suites.divergence import drifts
+from bench.suites.divergence import drifts, kl_of_tops
 from storage.records import Check, Detail, Params, Result, Sample
 
 NO_LIMIT = -1.0
@@ -30,13 +30,9 @@ class Probe:
 
     @classmethod
     def of_tops(cls, step: int, params: Params, single: Step, batched: Step) -> "Probe":
-        """A probe from a server's top candidates. All that either side lacks count as one token, so KL is a bound."""
-        known = [(each.logprob, batched.logprob_of(each)) for each in single.top]
-        ours, theirs = np.exp(np.array([pair for pair in known if None not in pair], float).reshape(-1, 2).T.clip(-600))
-        ours, theirs = (np.append(each, max(1 - each.sum(), 1e-7)) for each in (ours, theirs))
-        # Each term is positive in this form, so the rounding of the server's figures cannot cancel them.
-        kl = float((ours * np.log(ours / theirs) - ours + theirs).sum())
-        return cls(step, params, single, batched, drifts(single, batched), max(0.0, kl), single.top == batched.top)
+        """A probe from a server's top candidates."""
+        kl = kl_of_tops(single, batched)
+        return cls(step, params, single, batched, drifts(single, batched), kl, single.top == batched.top)
 
     @property
     def margin(self) -> float | None:

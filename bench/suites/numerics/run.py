@@ -1,6 +1,5 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -20,6 +19,7 @@ from bench.suites.numerics.probes import records
 from bench.suites.numerics.spec import Settings
 from bench.suites.prompts import chosen_prompts
 from bench.suites.recorder import Recorder
+from bench.suites.scorer import open_scorer, plain
 from storage.records import Detail, Sample
 
 Done = tuple[str, Greedy, Transcript]  # of one case
@@ -80,14 +80,12 @@ def _against_reference(
     settings: Settings, bench: Context, placement: Placement, done: Sequence[Done]
 ) -> Iterator[Sample | Detail]:
     """Probes the reference on the same tokens, so that a flip does not change what follows it."""
-    source = replace(settings, model=settings.reference, revision="") if settings.reference else settings
-    plain = replace(source, attention="auto", invariant=False, tuned=False)
-    model = open_model(plain, replace(placement, dtype="float32"), bench, "reference")
+    scorer = open_scorer(plain(settings, settings.reference), placement, bench)
+    model = scorer.model
     for case, greedy, transcript in bench.cases(done, "Reference"):
         if model.rows != len(greedy.logits[0]) or model.prompt(transcript.prompt) != greedy.prompt:
             raise RunError(f"{model.name} has another vocabulary or template, so it cannot be the reference.")
-        reader = model.reader()
-        exact = [reader.read(greedy.prompt), *(reader.read([token]) for token in greedy.tokens[:-1])]
+        exact = scorer.logits(greedy.prompt, greedy.tokens[:-1], per_call=1)  # as the transcript was made
         pairs = enumerate(zip(exact, greedy.logits, strict=True))
         yield from records(
             case, transcript, (calls.probe(model, step, settings.reference_point(), *pair) for step, pair in pairs)

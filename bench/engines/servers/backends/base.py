@@ -1,17 +1,18 @@
 """What servers have in common: OpenAI's routes, and the ways in which they refuse a request."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from bench.engines.servers.backends import openai_format
 from bench.engines.servers.backends.site import Site
 from bench.engines.servers.counters import Counters, MetricsPage
-from bench.engines.servers.generation import Completion, Generation, Options, Prompt, Refusal, as_messages
+from bench.engines.servers.generation import Completion, Generation, Options, Output, Prompt, Refusal, as_messages
 from bench.engines.servers.reply import EMPTY, OVERRUN, Reply, failed_ending
 from bench.spec.engines import ENGINES, Ability
-from bench.spec.transcripts import TOP, Transcript
+from bench.spec.errors import RunError
+from bench.spec.transcripts import Step, Transcript
 
 MOST_PROBE_TOKENS = 4096
 _ESSENTIAL = ("model", "prompt", "messages", "stream", "max_tokens", "max_completion_tokens", "n_predict")
@@ -41,6 +42,8 @@ class Backend:
     neutral_sampling: ClassVar[Mapping[str, object]] = {}
     has_running_counts: ClassVar[bool] = False  # it can send its count of tokens with each chunk
     can_show_special_tokens: ClassVar[bool] = False  # it takes skip_special_tokens
+    id_fields: ClassVar[Mapping[str, object]] = {}  # that make it send the ids of a reply's tokens
+    can_score: ClassVar[bool] = False  # it has `chat_tokens`, `tokenize`, `detokenize` and `score`
 
     @classmethod
     async def recognises(cls, site: Site) -> bool:
@@ -82,8 +85,27 @@ class Backend:
         return Ability.TOKEN_IDS in ENGINES[self.engine]
 
     async def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
-        """Of a backend that takes token ids."""
+        """Of a backend that takes token ids, or can score."""
         raise NotImplementedError
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        """With the names of special tokens."""
+        raise NotImplementedError
+
+    async def chat_tokens(self, text: str, template_options: Mapping[str, object]) -> list[int]:
+        """The ids of a user's turn, up to where the answer begins."""
+        raise NotImplementedError
+
+    async def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[Step]:
+        """The model's candidates before each of the tokens, and after the last. Its sampling settings play no part."""
+        raise NotImplementedError
+
+    async def _field(self, path: str, body: dict[str, Any], field: str) -> Any:
+        """One field of the answer to an untimed request about this model."""
+        response = await self.site.connection.ask(path, body | {"model": self.model}, patient=True)
+        if field not in response.fields:  # without the server's words, which may quote the prompt
+            raise RunError(f"{self.site.connection.server.name} gave HTTP {response.status} from {path}. See its log.")
+        return response.fields[field]
 
     def in_one_slot(self, *, use_cache: bool) -> dict[str, Any]:
         """Fields that send requests to the same slot, with or without its cached prompt, if the server has slots."""
@@ -113,7 +135,8 @@ class Backend:
             counts = self.has_running_counts and "continuous_usage_stats" not in options.left_out
             body["stream_options"] = {"include_usage": True} | ({"continuous_usage_stats": True} if counts else {})
         if generation.logprobs and "logprobs" not in options.left_out:
-            body |= {"logprobs": True, "top_logprobs": TOP} if options.chat else {"logprobs": TOP}
+            top = options.top_logprobs
+            body |= {"logprobs": True, "top_logprobs": top} if options.chat else {"logprobs": top}
         return self.site.prefix + ("/chat/completions" if options.chat else "/completions"), body
 
     def common_fields(self, generation: Generation, options: Options) -> dict[str, Any]:
@@ -122,7 +145,9 @@ class Backend:
             body["ignore_eos"] = True
         if options.show_special_tokens and self.can_show_special_tokens:
             body["skip_special_tokens"] = False
-        return {**body, **self.neutral_sampling, **generation.fields}
+        neutral = self.neutral_sampling.items()
+        sampling = {name: value for name, value in neutral if value is None or not options.keep_sampling}
+        return {**body, **sampling, **generation.fields}
 
     @classmethod
     def read_chunk(cls, reply: Reply, chunk: dict[str, Any], at: float) -> None:
@@ -137,6 +162,9 @@ class Backend:
 
     def read_transcript(self, prompt: str, reply: dict[str, Any]) -> Transcript:
         return openai_format.read_transcript(prompt, reply)
+
+    def read_output(self, reply: dict[str, Any]) -> Output:
+        return openai_format.read_output(reply)
 
     def unsendable_output(self, refusal: Refusal) -> str | None:
         """What the model wrote, as far as that is known, if the request failed only because of what it wrote."""

@@ -1,7 +1,7 @@
 """llama.cpp's server, with one model or as a router, through OpenAI's routes or its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 from urllib.parse import urlencode
@@ -11,13 +11,23 @@ from bench.engines.servers.backends.base import Backend
 from bench.engines.servers.backends.openai_format import read_step
 from bench.engines.servers.backends.site import Site, inside
 from bench.engines.servers.counters import ACCEPTED, DRAFTED, Counters, MetricsPage, spec_decode_counts
-from bench.engines.servers.generation import Completion, Generation, Options, Prompt, Refusal, Refused, as_messages
+from bench.engines.servers.generation import (
+    Completion,
+    Generation,
+    Options,
+    Output,
+    Prompt,
+    Refusal,
+    Refused,
+    as_messages,
+)
 from bench.engines.servers.reply import Reply, count_in
 from bench.spec.errors import RunError
 from bench.spec.series import digest
 from bench.spec.transcripts import Step, Token, Transcript
 
 TOP_ASKED = 20  # more than are kept, so that a candidate which falls out of the top is still found
+TOP_SCORED = 40
 # Its two wordings for an output that is no UTF-8. Only the first quotes the output.
 _UNSENDABLE = re.compile(
     r"Failed to parse input at pos \d+: ?(.*)|The model produced output that does not match the expected", re.DOTALL
@@ -76,8 +86,8 @@ class LlamaCpp(Backend):
 
     def common_fields(self, generation: Generation, options: Options) -> dict[str, Any]:
         body = super().common_fields(generation, options)
-        if not options.temperature:  # it would sort the whole vocabulary for each token, to the same effect
-            del body["top_k"], body["min_p"]
+        if not options.temperature and not options.keep_sampling:
+            del body["top_k"], body["min_p"]  # it would sort the whole vocabulary for each token, to the same effect
         return body
 
     def facts_in(self, fingerprint: str | None) -> dict[str, Any]:
@@ -102,9 +112,28 @@ class LlamaCppNative(LlamaCpp):
     """Through its own routes, which take token ids and give control of its slots and its prompt cache."""
 
     engine = "llamacpp"
+    can_score = True
 
     async def tokenize(self, text: str, *, add_special: bool = False) -> list[int]:
         return list(await self._ask("/tokenize", {"content": text, "add_special": add_special}, "tokens"))
+
+    async def detokenize(self, tokens: Sequence[int]) -> str:
+        return str(await self._field("/detokenize", {"tokens": list(tokens)}, "content"))
+
+    async def chat_tokens(self, text: str, template_options: Mapping[str, object]) -> list[int]:
+        return await self.tokenize(await self._templated(text, chat_template_kwargs=template_options), add_special=True)
+
+    async def score(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[Step]:
+        """It gives no log-probabilities of a prompt, so each step is a request that adds a token to its cache.
+
+        It leaves out the candidates if the token that it picks ends inside a character, so it is made to pick a letter.
+        """
+        letter, steps = (await self.tokenize("a"))[-1], list[Step]()
+        body = {"n_predict": 1, "n_probs": TOP_SCORED, "temperature": 0, "logit_bias": [[letter, 1000]]}
+        for count in range(len(tokens) + 1):
+            asked = body | self.in_one_slot(use_cache=count > 0) | {"prompt": [*prompt, *tokens[:count]]}
+            steps.append(read_step((await self._field("/completion", asked, "completion_probabilities"))[0]))
+        return steps
 
     def in_one_slot(self, *, use_cache: bool) -> dict[str, Any]:
         return {"id_slot": 0, "cache_prompt": use_cache}
@@ -112,7 +141,7 @@ class LlamaCppNative(LlamaCpp):
     async def prompt_for(self, text: str, options: Options) -> Prompt:
         """The ids of a user's turn with thinking off, as in process."""
         if options.chat:
-            text = await self._templated(text, chat_template_kwargs={"enable_thinking": False})
+            return await self.chat_tokens(text, {"enable_thinking": False})
         return await self.tokenize(text, add_special=True)
 
     async def route_and_fields(self, generation: Generation, options: Options) -> tuple[str, dict[str, Any]]:
@@ -125,7 +154,8 @@ class LlamaCppNative(LlamaCpp):
         body: dict[str, Any] = {"prompt": prompt, "n_predict": generation.limit, "cache_prompt": options.use_cache}
         body |= self.common_fields(generation, options)
         if generation.logprobs:
-            body |= {"n_probs": TOP_ASKED, "return_tokens": True, "top_k": 1, "samplers": ["top_k"]}
+            body |= {"n_probs": TOP_ASKED, "return_tokens": True}
+            body |= {} if options.keep_sampling else {"top_k": 1, "samplers": ["top_k"]}
         return "/completion", body
 
     @classmethod
@@ -158,6 +188,13 @@ class LlamaCppNative(LlamaCpp):
         reason = "stop" if reply.get("stop_type") in ("eos", "word") else "length"
         found = Transcript(prompt, steps, reason, dict(reply.get("timings") or {}))
         return found if steps else replace(found, steps=[Step(Token(reply["content"]))]).in_words()
+
+    def read_output(self, reply: dict[str, Any]) -> Output:
+        found, ids = self.read_transcript("", reply), [int(each) for each in reply.get("tokens") or ()]
+        has_ended, prompt_tokens = reply.get("stop_type") == "eos", count_in(reply.get("tokens_evaluated"))
+        return Output(
+            "" + reply["content"], has_ended, ids or None, found.steps if found.has_tokens else [], prompt_tokens
+        )
 
     async def _templated(self, text: str, **more: object) -> str:
         asked = {"messages": list(as_messages(text)), **more}

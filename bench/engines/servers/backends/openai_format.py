@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from bench.engines.servers.accounting import Chunk, Usage
-from bench.engines.servers.generation import Completion
+from bench.engines.servers.generation import Completion, Output
 from bench.engines.servers.reply import Reply, ToolCall, count_in
 from bench.spec.transcripts import END, Step, Token, Transcript
 
@@ -86,6 +86,16 @@ def read_transcript(prompt: str, reply: dict[str, Any]) -> Transcript:
         # The end token is not listed. Without one, stopping early would be no difference.
         return Transcript(prompt, [*steps, Step(Token(END))], reason, timings)
     return Transcript(prompt, steps, reason, timings).with_end_token(last)
+
+
+def read_output(reply: dict[str, Any]) -> Output:
+    choice, transcript = reply["choices"][0], read_transcript("", reply)
+    reasoning, answer = _reasoning_and_answer(choice)
+    # vLLM names the stop text that ended a reply, if one did.
+    has_ended = finish_reason(reply) in ("stop", "eos_token") and not isinstance(choice.get("stop_reason"), str)
+    ids = [int(each) for each in choice.get("token_ids") or ()] or None
+    steps, prompt_tokens = transcript.steps if transcript.has_tokens else [], _usage(reply.get("usage") or {}).prompt
+    return Output(reasoning + answer, has_ended, ids, steps, prompt_tokens, reasoning)
 
 
 def read_step(entry: dict[str, Any]) -> Step:

@@ -17,7 +17,8 @@ class TransformersServe(Backend):
 
     def common_fields(self, generation: Generation, options: Options) -> dict[str, Any]:
         """A temperature alone does not turn its sampling on."""
-        settings: dict[str, object] = {"repetition_penalty": 1.0}
+        settings: dict[str, object] = {} if options.keep_sampling else {"repetition_penalty": 1.0}
         if options.temperature:
             settings |= {"do_sample": True, "top_k": 0, "min_p": 0.0}
-        return super().common_fields(generation, options) | {"generation_config": json.dumps(settings)}
+        own = {"generation_config": json.dumps(settings)} if settings else {}
+        return super().common_fields(generation, options) | own

@@ -1,7 +1,6 @@
 """Has a drafting server and its baseline take turns at the same requests."""
 
 import asyncio
-import socket
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +12,13 @@ from bench.engines.servers.event_loop import StreamLoop
 from bench.engines.servers.generation import Options, Refused
 from bench.measure.context import Context
 from bench.spec.errors import RunError
-from bench.spec.events import Caution, SwitchServer
+from bench.spec.events import Caution
 from bench.spec.servers import Server
 from bench.spec.transcripts import Transcript
 from bench.suites.divergence import UNDETERMINED, UNEXPLAINED, first_divergence
 from bench.suites.prompts import NamedPrompt, chosen_prompts
 from bench.suites.server_up import SERVER_GONE
-from bench.suites.serving import Opened, connected, open_server, report
+from bench.suites.serving import Opened, connected, open_server, report, start_turn, take_turns
 from bench.suites.speculative.served.blocks import Block, draft_samples, measure_block, timing_samples
 from bench.suites.speculative.served.setups import other_differences
 from bench.suites.speculative.served.spec import OUTPUTS, OVERLOADED, Settings
@@ -83,7 +82,7 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
 
 def _rounds(settings: Settings, bench: Context, arms: Sequence[Arm], sweep: Sweep) -> Iterator[tuple[int, list[int]]]:
     """Yields the round's number and some concurrencies, once both servers have had their turn at them."""
-    prompts, restarts = chosen_prompts(bench, settings.cases), _restarts(bench)
+    prompts, restarts = chosen_prompts(bench, settings.cases), take_turns(bench)
     # Servers that are both up take turns at each concurrency. One that has to start does them all while it is up.
     turns = [list(sweep.levels)] if restarts else [[users] for users in sweep.levels]
     for number, orders in enumerate(_orders(bench, arms, settings.repeats, len(turns)), 1):
@@ -96,15 +95,10 @@ def _rounds(settings: Settings, bench: Context, arms: Sequence[Arm], sweep: Swee
                     f"Round {number} of {settings.repeats}: {arm.server.name}", (number - 1) / settings.repeats
                 )
                 if restarts:
-                    _start(bench, arm)
+                    arm.server = start_turn(bench, arm.server, is_baseline=arm.name == PLAIN)
                 with asyncio.Runner(loop_factory=StreamLoop) as loop:
                     loop.run(_take_turn(settings, bench, arm, prompts, sweep, levels, transcribes))
             yield number, [users for users in levels if users in sweep.levels]
-
-
-def _restarts(bench: Context) -> bool:
-    """Two launched servers share their devices, so each is started again for every turn."""
-    return all(server and server.launch for server in (bench.server, bench.baseline))
 
 
 def _orders(bench: Context, arms: Sequence[Arm], rounds: int, turns: int) -> list[tuple[Sequence[Arm], ...]]:
@@ -115,13 +109,6 @@ def _orders(bench: Context, arms: Sequence[Arm], rounds: int, turns: int) -> lis
         return bench.shuffled([both[number % 2] for number in range(rounds)])
 
     return list(zip(*(for_one_turn() for _ in range(turns)), strict=True))
-
-
-def _start(bench: Context, arm: Arm) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    arm.server = replace(arm.server, url=f"http://127.0.0.1:{port}")
-    bench.emit(SwitchServer(arm.name == PLAIN, port))
 
 
 async def _take_turn(
@@ -135,7 +122,7 @@ async def _take_turn(
 ) -> None:
     sweep.current = levels[0]
     # A server that is launched once is waited for at its first turn only.
-    server = arm.server if _restarts(bench) or not arm.opened else replace(arm.server, launch="")
+    server = arm.server if take_turns(bench) or not arm.opened else replace(arm.server, launch="")
     async with connected(settings, server) as connection:
         endpoint = (await _open(settings, bench, arm, connection)).endpoint
         for users in levels:
@@ -143,7 +130,7 @@ async def _take_turn(
                 break
             sweep.current = users
             try:
-                with bench.watching({"concurrency": users}, [arm.server] if _restarts(bench) else []):
+                with bench.watching({"concurrency": users}, [arm.server] if take_turns(bench) else []):
                     arm.blocks[users].append(await measure_block(endpoint, prompts, users, settings.output_tokens))
             except Refused as refused:
                 has_stopped = await is_gone(connection)

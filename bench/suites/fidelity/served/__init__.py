@@ -1,0 +1,1 @@
+"""The fidelity suite on a server."""

@@ -1,0 +1,47 @@
+"""Summarises a fidelity run. The tokens of a reply are not independent, so intervals are over the replies."""
+
+from collections.abc import Iterator, Sequence
+
+from bench.measure.intervals import proportion, ratio_of_sums, share
+from bench.measure.samples import Cases, cases
+from bench.spec.display import count, number
+from bench.spec.events import Caution, conclusion
+from bench.spec.suite import Finding
+from bench.suites.fidelity.settings import Scoring
+from bench.suites.fidelity.tally import Tally
+from bench.suites.fidelity.verdict import FAITHFUL, allowed, other_template, verdict
+from storage.records import Check, Params, Result, Sample
+
+ARM = "deployment"
+FEW_TOKENS = 500
+
+
+def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]:
+    for point in settings.points():
+        sums = cases(samples, ARM, point)
+        replies = {case: Tally(**row) for case, row in sums.items()}
+        yield from _results(sums, point)
+        passed, message = verdict(replies)
+        if tokens := round(sums.total("tokens")):
+            yield Result("rounding_margin", allowed(replies.values()) / tokens, n=len(replies), params=point)
+            yield conclusion(
+                f"At concurrency {point['concurrency']}, the deployment wrote the reference's first choice for "
+                f"{sums.total('agreed') / tokens:.1%} of {count(tokens, 'token')}, with a mean margin of "
+                f"{number(sums.total('margin') / tokens)} nats."
+            )
+        yield Check(FAITHFUL, passed, message, point)
+        if passed and (template := other_template(replies.values())):
+            yield Caution(f"{template} The margins do not show it, so the server may only count in another way.")
+        if passed and tokens < FEW_TOKENS:
+            yield Caution(f"{count(tokens, 'token')} can show only a large fault. Raise cases or output_tokens.")
+
+
+def _results(sums: Cases, point: Params) -> Iterator[Result]:
+    read = Cases({case: row for case, row in sums.items() if row["tokens"]})
+    for metric, part, estimate in (("top1_agreement", "agreed", share), ("mean_margin", "margin", ratio_of_sums)):
+        yield estimate(read.column(part), read.column("tokens")).result(metric, point, read.ratios(part, "tokens"))
+    if known := Cases({case: row for case, row in sums.items() if row["kl_tokens"]}):
+        kl = ratio_of_sums(known.column("kl"), known.column("kl_tokens"))
+        yield kl.result("mean_kl", point, known.ratios("kl", "kl_tokens"))
+    if same := {case: float(not row["prompt_excess"]) for case, row in sums.items() if row["prompt_counted"]}:
+        yield proportion(list(same.values())).result("prompt_agreement", point, same)
