@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from bench.measure import intervals
     from bench.suites.served_model import Answer, ServedModel, served_model
     from inferwatch._client import (
+        Choice,
+        ChooseRequest,
         Client,
         CompareRequest,
         Comparison,
@@ -60,6 +62,8 @@ __all__ = [
     "BaseSettings",
     "Caution",
     "Check",
+    "Choice",
+    "ChooseRequest",
     "Client",
     "CompareRequest",
     "Comparison",

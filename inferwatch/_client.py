@@ -1,5 +1,7 @@
 """The Client and its records. `inferwatch` imports them on first use, since a run's Python lacks their libraries."""
 
+from bench.experiments.choose.finding import Choice
+from bench.experiments.choose.request import ChooseRequest
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.request import CompareRequest
 from bench.experiments.confirm.request import ConfirmRequest
@@ -11,6 +13,8 @@ from bench.service.records import ExperimentRecord, RunRecord, RunResult, RunSum
 from dashboard.report import render as _render
 
 __all__ = [
+    "Choice",
+    "ChooseRequest",
     "Client",
     "CompareRequest",
     "Comparison",

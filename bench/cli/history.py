@@ -48,6 +48,7 @@ def report(
     compare: Annotated[
         tuple[str, str] | None, option(metavar="RUN RUN", help="the ids of a baseline and a candidate, instead")
     ] = None,
+    choice: Annotated[str | None, option(metavar="ID", help="the id of an experiment of `choose`, instead")] = None,
     margin: Annotated[str, option(help=f"of that comparison (default: {DEFAULT_MARGIN})")] = DEFAULT_MARGIN,
     metric: Metrics = None,
     hourly_price: Annotated[
@@ -57,13 +58,17 @@ def report(
         str | None, option("-o", "--output", metavar="FILE", help="default: a name with the days or the runs in it")
     ] = None,
 ) -> None:
-    """Write an HTML report of some days (by default the last week), or of two runs."""
-    client, request = place.client(), ReportRequest(since, until, compare and [*compare], margin, hourly_price, metric)
-    covered = request.runs or request.days(client.zone)
-    path = Path(output or f"inferwatch-{covered[0]}-to-{covered[1]}.html")
-    path.write_text(client.report(request), encoding="utf-8")
+    """Write an HTML report of some days (by default the last week), of two runs, or of a choice."""
+    request = ReportRequest(since, until, compare and [*compare], margin, hourly_price, metric, choice)
+    print(write_report(place.client(), request, output))
+
+
+def write_report(client: Client, request: ReportRequest, output: str | None) -> Path:
+    page, covered = client.report(request), request.runs or request.days(client.zone)
+    name = f"choice-{request.choice}" if request.choice else f"{covered[0]}-to-{covered[1]}"
+    (path := Path(output or f"inferwatch-{name}.html")).write_text(page, encoding="utf-8")
     share(path)
-    print(path)
+    return path
 
 
 def export(

@@ -13,6 +13,7 @@ import typer
 
 import bench
 from bench.cli import compare, fleet, history, imports, run, serve, transcript
+from bench.cli.choose import choose
 from bench.cli.doctor import doctor
 from bench.cli.options import Place, Serve, marked_as_text, with_place
 from bench.cli.terminal import tell
@@ -28,6 +29,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "run": run.run,
     "compare": compare.compare,
     "check": compare.check,
+    "choose": choose,
     "sql": history.sql,
     "report": history.report,
     "doctor": doctor,

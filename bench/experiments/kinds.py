@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from bench.experiments.choose.plan import plan_choice
+from bench.experiments.choose.request import ChooseRequest
+from bench.experiments.choose.rounds import Choose
 from bench.experiments.compare.paired import Compare
 from bench.experiments.compare.plan import plan_comparison
 from bench.experiments.compare.request import CompareRequest
@@ -24,5 +27,6 @@ class Kind:
 
 KINDS = {
     CompareRequest.kind: Kind(CompareRequest, plan_comparison, lambda experiment, _context: Compare(experiment)),
+    ChooseRequest.kind: Kind(ChooseRequest, plan_choice, lambda experiment, _context: Choose(experiment)),
     ConfirmRequest.kind: Kind(ConfirmRequest, plan_confirmation, Confirm),
 }

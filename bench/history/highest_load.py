@@ -43,7 +43,8 @@ def _of_searches(results: Sequence[Result]) -> Iterator[Capacity]:
 def _of_sweeps(results: Sequence[Result]) -> Iterator[Capacity]:
     sweeps: dict[tuple[tuple[str, str | float], ...], list[Result]] = {}
     for each in results:
-        if each.metric == "output_tokens_per_s" and each.value is not None and "time_scale" not in each.params:
+        is_of_sweep = "time_scale" not in each.params and not each.params.keys().isdisjoint(_LOADS)
+        if each.metric == "output_tokens_per_s" and each.value is not None and is_of_sweep:
             sweeps.setdefault(tuple(item for item in each.params.items() if item[0] not in _LOADS), []).append(each)
     for key, speeds in sweeps.items():
         shape, axis = dict(key), "rate" if "rate" in speeds[0].params else "concurrency"

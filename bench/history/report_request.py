@@ -12,7 +12,7 @@ DEFAULT_DAYS = 7
 
 @dataclass(frozen=True)
 class ReportRequest:
-    """Either days, or two runs."""
+    """Either days, or two runs, or a choice."""
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012 - as the body of an API request
 
@@ -22,8 +22,12 @@ class ReportRequest:
     margin: str = DEFAULT_MARGIN
     hourly_price: float | None = None  # of every machine, in place of the config's
     metrics: list[str] | None = None  # of two runs: each NAME or NAME=MARGIN
+    choice: str | None = None  # the id of its experiment
 
     def __post_init__(self) -> None:
+        others = (self.since, self.until, self.runs, self.hourly_price, self.metrics, self.margin != DEFAULT_MARGIN)
+        if self.choice is not None and any(others):
+            raise InputError("the report of a choice shows it as it was made. Give only its id.")
         if self.runs is not None and (self.since or self.until):
             raise InputError("a report is of some days, or of two runs. Leave out the one or the other.")
         if self.runs is not None and len(self.runs) != 2:

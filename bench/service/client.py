@@ -14,6 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Protocol, TypeVar
 
+from bench.experiments.choose.finding import Choice
+from bench.experiments.choose.request import DEFAULT_ROUNDS, ChooseRequest
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.request import DEFAULT_PAIRS, CompareRequest, Metrics, metric_words
 from bench.history.report_request import ReportRequest
@@ -117,6 +119,27 @@ class Client(ABC):
         request = replace(request, needs=_plain(needs or {}), metrics=metric_words(metrics))
         return self.execute_comparison(request, Watcher())
 
+    def choose(
+        self,
+        /,
+        *benchmarks: str,
+        options: str | Sequence[Variant] = (),
+        margin: str = DEFAULT_MARGIN,
+        metrics: Metrics = (),
+        max_rounds: int = DEFAULT_ROUNDS,
+        max_time: str | None = None,
+        worker: str | None = None,
+        needs: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Choice:
+        """Runs every option on every benchmark, in turns. A setting goes to each benchmark that has it."""
+        given = [options] if isinstance(options, str) else options
+        words = [each if isinstance(each, str) else _words(each) for each in given]
+        request = ChooseRequest(
+            [*benchmarks], words, _plain(settings), margin, metric_words(metrics), max_rounds, max_time
+        )
+        return self.execute_choice(replace(request, worker=worker, needs=_plain(needs or {})), Watcher())
+
     def sql(self, query: str) -> "pandas.DataFrame":
         """A read-only query of the history. Times are in UTC."""
         if (answer := self.query(query)).cut:
@@ -137,6 +160,11 @@ class Client(ABC):
         if (ended := self.execute_experiment(request, watcher)).finding is None:  # the variants cannot be compared
             raise InputError(ended.error)
         return Comparison.from_json(ended.finding)
+
+    def execute_choice(self, request: ChooseRequest, watcher: Watcher) -> Choice:
+        if (ended := self.execute_experiment(request, watcher)).finding is None:
+            raise RunError(ended.error)
+        return Choice.from_json(ended.finding)
 
     def execute_experiment(self, request: ExperimentRequest, watcher: Watcher) -> ExperimentRecord:
         """Starts the experiment, and waits for its end."""

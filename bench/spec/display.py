@@ -23,6 +23,11 @@ def number(value: float | None) -> str:
     return f"{value:,.{max(0, 2 - exponent)}f}"
 
 
+def percent(share: float) -> str:
+    shown = number(100 * share) if abs(share) >= 1e-5 or not share else f"{100 * share:.1e}"
+    return f"{shown if share == 1 or shown != '100' else '99.9'}%"  # so that nearly all does not read as all
+
+
 def count(n: int, noun: str, plural: str = "") -> str:
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
 

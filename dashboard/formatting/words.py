@@ -10,7 +10,7 @@ from pathlib import PurePath
 from bench.regressions import causes
 from bench.regressions.causes import fact_text
 from bench.service.records import RunResult
-from bench.spec.display import count, interval, number
+from bench.spec.display import count, interval, number, percent
 from bench.spec.errors import InputError
 from bench.spec.prompt_text import without_prompts
 from bench.spec.registry import load_suite
@@ -134,8 +134,7 @@ def figure(value: float | None, metric: Metric) -> str:
         return number(value)
     if metric.is_difference:
         return f"{round(100 * value, 1) + 0.0:+.1f}"
-    shown = number(100 * value) if abs(value) >= 1e-5 or not value else f"{100 * value:.1e}"
-    return f"{shown if value == 1 or shown != '100' else '99.9'}%"  # so that nearly all does not read as all
+    return percent(value)
 
 
 def amount(value: float | None, metric: Metric) -> str:

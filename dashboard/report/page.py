@@ -10,27 +10,31 @@ import jinja2
 from markupsafe import Markup
 
 from bench.config.load import Config
+from bench.experiments.choose.finding import Choice
+from bench.experiments.choose.request import ChooseRequest
 from bench.experiments.compare.historical import compare_stored
 from bench.history.report_request import ReportRequest, bounds
 from bench.regressions import causes
 from bench.spec import display
+from bench.spec.errors import InputError, existing
 from bench.spec.prompt_text import differences_without_prompts
 from bench.spec.registry import find_metric
+from dashboard.charts.frontier import frontier_chart
 from dashboard.charts.style import Chart
 from dashboard.charts.trend import trend_chart
 from dashboard.data import headlines, trends
 from dashboard.data.incidents import history_table, period, state_tag
 from dashboard.data.runs import with_server_kinds
-from dashboard.formatting import markup, tables, words
+from dashboard.formatting import choice, markup, tables, words
 from dashboard.report import pictures
 from dashboard.report.capacity import capacity_table
 from storage.database import Database
-from storage.queries import browsing, history, incidents, runs
+from storage.queries import browsing, experiments, history, incidents, runs
 from storage.records import MAIN_BRANCH, Incident, Run, now
 
 MAX_CHARTS = 30
 MAX_LINES = 4
-CHART_WIDTH = 560
+CHART_WIDTH, CHOICE_WIDTH = 560, 860
 AFTER_RECOVERY = timedelta(days=3)  # a chart goes on this long, even past the report's days
 NO_CHART = "The chart could not be drawn, most likely because of a limit on memory such as ulimit -v."
 
@@ -38,9 +42,33 @@ _TEMPLATE = Path(__file__).with_name("template.html")
 
 
 def render_page(db: Database, config: Config, request: ReportRequest) -> str:
-    parts = _of_runs(db, config, request) if request.runs else _of_days(db, config, request)
+    parts = (_of_choice if request.choice is not None else _of_runs if request.runs else _of_days)(db, config, request)
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE.read_text())
     return template.render(parts, style=Markup(markup.STYLE), made=words.when(now(), config.zone))
+
+
+def _of_choice(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
+    experiment = existing(experiments.find(db, str(request.choice)), "experiment", str(request.choice))
+    if experiment.kind != ChooseRequest.kind or not experiment.finding:
+        raise InputError(f"the experiment {request.choice} is no choice that has ended with a finding.")
+    found = Choice.from_json(experiment.finding)
+    chart = frontier_chart(found)
+    drawn = pictures.draw([_specification(chart, CHOICE_WIDTH)]) if chart else [""]
+    where = f" on {'; '.join(found.hardware)}" if found.hardware else ""
+    about = (
+        f"Measured with {', '.join(found.benchmarks)}{where}, starting {words.when(experiment.queued_at, config.zone)}."
+    )
+    return {
+        "title": "Which option to deploy",
+        "summary": found.sentence,
+        "choice": {
+            "chart": Markup(drawn[0]) if drawn else markup.quiet(NO_CHART),
+            "table": choice.options_table(found),
+            "notes": choice.notes(found),
+            "basis": f"{about} {found.basis_in_words()}",
+        },
+        "capacity": None,
+    }
 
 
 def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
@@ -119,9 +147,9 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
     }
 
 
-def _specification(chart: Chart) -> dict[str, Any]:
+def _specification(chart: Chart, width: int = CHART_WIDTH) -> dict[str, Any]:
     styled = (
-        chart.properties(width=CHART_WIDTH, padding={"right": 24})
+        chart.properties(width=width, padding={"right": 24})
         .configure(font="sans-serif")
         .configure_axis(gridOpacity=0.4, titleFontWeight=400)
     )

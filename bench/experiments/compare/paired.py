@@ -7,14 +7,14 @@ so no start of a launched server serves two pairs. Variants that use the same se
 import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, Literal
 
 from bench.analysis.contrasts import alpha_between, looks
 from bench.experiments.compare import judging, rows
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.gate import Gate
-from bench.experiments.compare.pairing import Pairs, what_changed, with_short_tails
+from bench.experiments.compare.pairing import Pairs, is_out_of_time, time_limit, what_changed, with_short_tails
 from bench.experiments.compare.request import DEFAULT_PAIRS
 from bench.experiments.strategy import Finished, Measure, Measured, WrongSetup
 from bench.regressions import causes
@@ -90,8 +90,7 @@ class Compare:
             self._add_pair([side.pop(0) for side in self._unpaired])
 
     def deadline(self) -> datetime | None:
-        start, limit = self._runs[0].started_at if self._runs else None, self._plan.max_seconds
-        return start + timedelta(seconds=limit) if start and limit else None
+        return time_limit(self._runs, self._plan.max_seconds)
 
     def give_up(self, status: Status, reason: str) -> Finished:
         return replace(self._finish(verdict="inconclusive", error=reason, is_stopped=True), status=status, error=reason)
@@ -127,11 +126,7 @@ class Compare:
             self._finished = self._conclude()
 
     def _is_out_of_budget(self) -> bool:
-        """Also if another round of the usual length would end after the time limit."""
-        start, end, limit = self._runs[0].started_at, self._runs[-1].finished_at, self._plan.max_seconds
-        seconds = (end - start).total_seconds() if start and end else 0.0
-        is_late = limit is not None and seconds * (self._rounds + 1) / self._rounds > limit
-        return is_late or self._rounds >= self._plan.max_pairs
+        return self._rounds >= self._plan.max_pairs or is_out_of_time(self._runs, self._rounds, self._plan.max_seconds)
 
     def _describe_variants(self) -> None:
         (old, new), roles = self._pairs.all[0], self._gate.roles(self._metrics.values())

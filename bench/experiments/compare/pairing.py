@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -74,6 +75,19 @@ def with_short_tails(measured: Measured, metrics: Mapping[str, Metric]) -> Measu
         return replace(result, value=float(np.percentile(values, percent)), cases=cases)
 
     return replace(measured, results=[filled(each) for each in measured.results])
+
+
+def time_limit(runs: Sequence[Run], seconds: float | None) -> datetime | None:
+    """When an experiment's time runs out. It counts from the start of its first run."""
+    start = runs[0].started_at if runs else None
+    return start + timedelta(seconds=seconds) if start and seconds else None
+
+
+def is_out_of_time(runs: Sequence[Run], rounds: int, seconds: float | None) -> bool:
+    """Whether another round of the usual length would end after the time limit."""
+    start, end = runs[0].started_at, runs[-1].finished_at
+    taken = (end - start).total_seconds() if start and end else 0.0
+    return seconds is not None and taken * (rounds + 1) / rounds > seconds
 
 
 def what_changed(old: Run, new: Run) -> str | None:

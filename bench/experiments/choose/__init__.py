@@ -1,0 +1,1 @@
+"""Choosing among deployments: any number of options, each on every benchmark."""
