@@ -4,7 +4,7 @@ Every row's time and lengths are checked. Only the earliest rows are kept, as ma
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from itertools import accumulate, chain, islice
 from math import inf
 from operator import itemgetter, mul
@@ -16,7 +16,7 @@ from bench.importers.dates import SPREADSHEET_DAYS
 from bench.importers.requests import REQUEST_COLUMNS, request_in
 from bench.importers.tables import NoColumnError, Row
 from bench.importers.trace_cells import Times, tokens_in, usual_tokens
-from bench.importers.trace_rows import Cells, trace_rows
+from bench.importers.trace_rows import Cells, TraceRow, trace_rows
 from bench.spec.common import MAX_REQUESTS
 from bench.spec.display import MAX_NAMED, count, first_few
 from bench.spec.errors import InputError, at
@@ -104,12 +104,13 @@ def read_trace(path: Path, seconds: float = inf, most: int = MAX_REQUESTS) -> li
             raise InputError(
                 f"the file names none of a trace's columns. Each row needs a timestamp, and {_NEEDED}."
             ) from None
-        if not (first := next(file.rows, None)):
+        if not (first := file.first):
             raise InputError("the file has no rows.")
         columns, times, earliest = _columns(*first[:2]), Times(), _Earliest(most)
         (start,), _ = _read([first], columns, times, file.delimiter)
         unit = 1.0 if times.are_dates else _unit(columns, start)
-        unread, end = chain([first], file.rows), inf  # no row after `end` will be replayed
+        unread = chain([first], file.rest(list(filter(None, astuple(columns)))))
+        end = inf  # no row after `end` will be replayed
         total, failed, first_failed = 0, 0, list[str]()
         while batch := list(islice(unread, BATCH_ROWS)):
             found, are_sent = _read(batch, columns, times, file.delimiter)
@@ -139,7 +140,7 @@ def read_trace(path: Path, seconds: float = inf, most: int = MAX_REQUESTS) -> li
 
 
 def _read(
-    batch: Sequence[tuple[str, Cells, Any]], columns: _Columns, times: Times, delimiter: str
+    batch: Sequence[TraceRow], columns: _Columns, times: Times, delimiter: str
 ) -> tuple[Sequence[float], Sequence[bool]]:
     """Each row's time, and whether it is sent. A length of 0 stands for a request that failed."""
 

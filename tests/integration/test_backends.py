@@ -4,9 +4,11 @@ import asyncio
 import time
 from email.utils import formatdate
 
+import httpx
 import pytest
 
 from bench.engines.servers.backends.openai_format import read_transcript
+from bench.engines.servers.backends.tgi import Tgi
 from bench.engines.servers.connection import connect
 from bench.engines.servers.discovery import discover, facts_of, wait_until_healthy
 from bench.engines.servers.reading import retry_after
@@ -21,6 +23,7 @@ from tests.support.loads import resolved
 from tests.support.mock_server import mock_server
 from tests.support.servers.imitations import imitation
 from tests.support.servers.imitations.model import NEUTRAL
+from tests.support.streams import measured
 
 SMALL = {
     "throughput": {"concurrency": 2, "requests": 4, "prompt_tokens": 40, "output_tokens": 12},
@@ -129,11 +132,21 @@ def test_describing_a_server_makes_it_generate_nothing(kind):
     assert (server.sampling, server.health_tokens) == ([], 0)
 
 
-@pytest.mark.parametrize("kind", ["sglang", "trtllm", "tgi"])
+@pytest.mark.parametrize("kind", ["sglang", "trtllm"])
 def test_tokens_without_text_at_the_start_are_not_waited_for(kind):
-    with imitation(kind, special_at=range(6), step_s=0.02) as server:
+    with imitation(kind, special_at=range(6)) as server:
         events = run("throughput", server)
     assert {len(data["chunk_ms"]) for data in details(events, "reply")} == {12}
+
+
+def test_empty_chunks_at_the_start_of_a_reply_of_tgi_are_tokens():
+    """Only their pace tells that, so the test sets the times."""
+    body = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 12, "stream": True}
+    with imitation("tgi", special_at=range(6)) as server:
+        body["stream_options"] = {"include_usage": True}
+        events = httpx.post(f"{server.url}/v1/chat/completions", json=body, trust_env=False).content.split(b"\n\n")
+    found = measured(*((20 * n, event + b"\n\n") for n, event in enumerate(events, 1)), read=Tgi.read_chunk)
+    assert (found["events"], found["ttft_ms"], found["tpot_ms"]) == (12, 20, 20)
 
 
 @pytest.mark.parametrize("kind", ["sglang", "trtllm"])

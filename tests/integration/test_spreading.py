@@ -1,8 +1,11 @@
 """A load whose streams are read by several processes."""
 
 import asyncio
+import json
 import os
 import signal
+import threading
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -15,8 +18,9 @@ from bench.engines.servers.traffic import Driven
 from bench.spec.errors import RunError
 from bench.spec.servers import Server
 from bench.suites.throughput.served import run
-from tests.support.helpers import result
-from tests.support.loads import measure
+from storage.records import Result
+from tests.support.helpers import only
+from tests.support.loads import measure, write_rows
 from tests.support.mock_server import mock_server
 
 BODY = b'{"model": "mock", "messages": [{"role": "user", "content": "a"}], "max_tokens": 5, "stream": true}'
@@ -75,11 +79,42 @@ def test_the_death_of_another_process_fails_the_run(two_processes):
     assert isinstance(two_processes["after_kill"], RunError)
 
 
-def test_a_run_on_two_processes_counts_every_request_and_leaves_no_process(monkeypatch):
-    monkeypatch.setattr(spreading, "STREAMS_PER_PROCESS", 1)
-    monkeypatch.setattr(run, "processes_for", lambda _: 2)
-    before = set(psutil.Process().children())
-    with mock_server(seconds=0.02) as server:
-        events = measure(server, concurrency=[4], requests=12)
-    assert (result(events, "ttft_ms").n, result(events, "mean_output_tokens").value) == (12, 12)
-    assert set(psutil.Process().children()) <= before
+@pytest.fixture(scope="module")
+def spread_sessions(tmp_path_factory):
+    """A run of four users on two processes, each with a session of three turns."""
+
+    async def ask(process, question, ask=spreading._Process.ask):
+        if question and isinstance(question[0], Request):
+            found.handed_over.append(json.loads(question[0].body))
+        return await ask(process, question)
+
+    def meet(_, body):
+        if body["max_tokens"] == 12:  # so that the users' requests are open together
+            users.wait(60)
+
+    found, users = SimpleNamespace(handed_over=[], before=set(psutil.Process().children())), threading.Barrier(4)
+    path = write_rows(tmp_path_factory.mktemp("talks"), [{"turns": [f"user {n}", "b", "c"]} for n in range(4)])
+    with mock_server(refuse=meet) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spreading, "STREAMS_PER_PROCESS", 1)
+        patch.setattr(spreading._Process, "ask", ask)
+        patch.setattr(run, "processes_for", lambda _: 2)
+        found.events = measure(server, prompts=path, concurrency=[4], requests=12, think_s=0.01)
+    found.bodies = [body for body in server.bodies if body["max_tokens"] == 12]
+    return found
+
+
+def test_a_run_on_two_processes_counts_every_turn(spread_sessions):
+    counts = {
+        each.params.get("turn"): each.n for each in only(Result, spread_sessions.events) if each.metric == "ttft_ms"
+    }
+    assert counts == {None: 12, 1: 4, 2: 4, 3: 4}
+
+
+def test_a_later_turn_carries_the_replies_that_another_process_read(spread_sessions):
+    assert {len(body["messages"]) for body in spread_sessions.handed_over} == {1, 3, 5}
+    replies = [each["content"] for body in spread_sessions.bodies for each in body["messages"][1::2]]
+    assert replies == [" secret-output" * 12] * 12
+
+
+def test_a_run_on_two_processes_leaves_no_process(spread_sessions):
+    assert set(psutil.Process().children()) <= spread_sessions.before

@@ -105,6 +105,18 @@ def test_no_more_text_is_kept_than_the_limit(read, monkeypatch):
     assert len(read(lines(*({"time": time, "prompt": "a" * 1000} for time in range(20))))) == 3
 
 
+def test_later_rows_may_spell_their_columns_otherwise(read):
+    rows = [{"Timestamp": 0, "Input Length": 30, "output_length": 9}, {}, mooncake(1000), {"Timestamp": 2000}]
+    rows[-1] |= {"Input Length": 600, "output_length": 7, "hash_ids": [4, 5]}
+    found = read(lines(*rows))
+    assert (shape(found), found[2]["blocks"]) == ([(0, 30, 9), (1, 30, 9), (2, 600, 7)], "4 5")
+
+
+def test_a_cell_that_is_not_needed_must_still_be_valid_json(read):
+    with pytest.raises(InputError, match="line 3 is not valid JSON"):
+        read(lines(mooncake(0), mooncake(1), mooncake(2, hash_ids=[1, 2])).replace("1, 2]", "1 2]"), most=1)
+
+
 def test_blank_lines_do_not_change_the_series(read):
     plain, spaced = (Job("", "", {}, {"trace": read(text)}) for text in (AZURE, AZURE.replace("\n", "\n\n")))
     assert plain.input_hashes() == spaced.input_hashes()
