@@ -48,6 +48,11 @@ def check_json_text(text: str) -> None:
     check_count(sum(map(text.count, ",[{")), MAX_VALUES, "values")
 
 
+def is_small_json(text: str) -> bool:
+    """Whether its value is sure to pass `check_json_value`, which is far slower."""
+    return text.count("[") + text.count("{") <= MAX_DEPTH and text.count(":") <= MAX_COLUMNS
+
+
 def check_json_value(value: object, place: str) -> None:
     level: list[Any] = [[value]]
     for _ in range(MAX_DEPTH + 1):

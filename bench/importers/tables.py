@@ -54,6 +54,8 @@ class Row:
 
     def label(self, *columns: str) -> str:
         """In one spelling, so that a category is not split by how it was typed. Of several, the first."""
+        if self.cells.keys().isdisjoint(columns):
+            return ""
         values = (value[0] if isinstance(value, list) and value else value for value in map(self.cells.get, columns))
         texts = (str(value).strip() for value in values if isinstance(value, str | int | float))
         text = unicodedata.normalize("NFKC", next(filter(None, texts), ""))

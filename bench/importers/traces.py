@@ -130,7 +130,10 @@ def read_trace(path: Path, seconds: float = inf, most: int = MAX_REQUESTS) -> li
         for time, place, compact, _ in earliest.rows:
             if (at_s := round((time - start) * unit, 6)) >= seconds:
                 break
-            request = _request(len(requests) + 1, Row(place, file.expand(compact), file.delimiter), columns)
+            row = Row(place, file.expand(compact), file.delimiter)
+            if not columns.prompt and not (isinstance(compact, str) and limits.is_small_json(compact)):
+                limits.check_json_value(row.cells, place)
+            request = _request(len(requests) + 1, row, columns)
             requests.append(request | {"at_s": at_s, PLACE: place})
         if _settle_blocks(requests) != BLOCK_TOKENS and columns.is_like_mooncake and start < _FIRST_EPOCH_SECOND:
             _require_whole(earliest.rows)
@@ -196,7 +199,6 @@ def _lengths(cells: Cells, columns: _Columns, delimiter: str) -> tuple[int, int]
 
 def _request(number: int, row: Row, columns: _Columns) -> dict[str, Any]:
     if not columns.prompt:
-        limits.check_json_value(row.cells, row.place)
         cells = {name: value for name, value in row.cells.items() if name != columns.time}
         return request_in(number, Row(row.place, cells, row.delimiter))
     prompt, output = _lengths(row.cells, columns, row.delimiter)

@@ -21,8 +21,9 @@ clock = time.perf_counter
 
 PACKET_BYTES = 16 << 10
 IS_LINUX = sys.platform == "linux"
-# A busy loop looks at its sockets at this interval. Without the kernel's times, half of it is added to a chunk's.
-POLL_SECONDS = 0.001 if IS_LINUX else 0.0004
+# A busy loop pauses between looks at its sockets, for a small share of the time between one stream's packets. Without
+# the kernel's times it keeps to the shortest pause, since half of that is then added to a chunk's time.
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, PAUSE_SHARE = 0.0004, 0.002, 1 / 16
 BUSY_PACKETS_PER_S = 8000
 WINDOW_SECONDS = 0.05  # over which packets are counted
 
@@ -48,10 +49,11 @@ def note_arrivals(connection: socket.socket) -> None:
             connection.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
 
-def read_each(sources: Iterable[Source]) -> None:
+def read_each(sources: Iterable[Source]) -> bool:
+    """Gives whether the kernel told the time of the last packet."""
     # The kernel gives the time of day. In this order, a delay between the two readings can only make a packet later.
     day, now = time.time(), clock()
-    offset, unpack, packets = now - day, _TIMESPEC.unpack, []
+    offset, unpack, packets, seconds = now - day, _TIMESPEC.unpack, [], 0
     for source in sources:
         try:
             packet, notes, _, _ = source.recvmsg(PACKET_BYTES, _TIMESPEC_SPACE)
@@ -68,6 +70,14 @@ def read_each(sources: Iterable[Source]) -> None:
         packets.append((source.receive, packet, at))
     for receive, packet, at in packets:  # only now, so that no packet's time includes the work on another
         receive(packet, at)
+    return bool(seconds)
+
+
+def pause_for(packets_per_s: float, streams: int, *, has_times: bool) -> float:
+    if packets_per_s <= BUSY_PACKETS_PER_S:
+        return 0.0
+    wanted = min(PAUSE_SHARE * streams / packets_per_s, LONGEST_PAUSE_SECONDS) if has_times else 0.0
+    return max(SHORTEST_PAUSE_SECONDS, wanted)
 
 
 class _Selector(selectors.DefaultSelector):
@@ -76,7 +86,7 @@ class _Selector(selectors.DefaultSelector):
         self.sources: dict[int, Source] = {}  # by file descriptor
         self._epoll = select.epoll.fromfd(os.dup(self.fileno())) if IS_LINUX else None
         self._polled_at = self._counted_from = clock()
-        self._packets, self._is_busy = 0, False
+        self._packets, self._pause, self._has_times = 0, 0.0, False
 
     def close(self) -> None:
         if self._epoll:
@@ -85,16 +95,16 @@ class _Selector(selectors.DefaultSelector):
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         """Reads the sources, and gives the other events."""
-        if self._is_busy and timeout != 0 and (pause := self._polled_at + POLL_SECONDS - clock()) > 0:
+        if self._pause and timeout != 0 and (pause := self._polled_at + self._pause - clock()) > 0:
             time.sleep(pause := min(pause, timeout or pause))
             timeout = timeout and timeout - pause
         ready, sources = self._ready(timeout), self.sources
         self._polled_at = now = clock()
         self._packets += len(ready)
+        self._has_times |= read_each(ours := [sources[file] for file, _ in ready if file in sources])
         if now > self._counted_from + WINDOW_SECONDS:
-            self._is_busy = self._packets > BUSY_PACKETS_PER_S * (now - self._counted_from)
+            self._pause = pause_for(self._packets / (now - self._counted_from), len(sources), has_times=self._has_times)
             self._packets, self._counted_from = 0, now
-        read_each(ours := [sources[file] for file, _ in ready if file in sources])
         return [event for event in super().select(0) if event[0].fd not in sources] if len(ours) < len(ready) else []
 
     def _ready(self, timeout: float | None) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from bench.engines.servers import event_loop
-from bench.engines.servers.event_loop import Source, StreamLoop, clock, note_arrivals, read_each
+from bench.engines.servers.event_loop import Source, StreamLoop, clock, note_arrivals, pause_for, read_each
 
 DAY = 1_800_000_000
 
@@ -65,6 +65,13 @@ def test_a_packet_that_is_read_late_has_the_time_of_its_arrival():
         note_arrivals(ours)
         with listener.accept()[0] as theirs:
             assert any(is_noted() for _ in range(1000))  # the kernel takes a moment to start
+
+
+@pytest.mark.parametrize(
+    ("streams", "has_times", "ms"), [(16, True, 0.4), (256, True, 1), (4096, True, 2), (4096, False, 0.4)]
+)
+def test_a_pause_is_long_only_if_it_changes_no_packets_time(streams, has_times, ms):
+    assert pause_for(16000, streams, has_times=has_times) == pytest.approx(ms / 1000)
 
 
 @pytest.mark.parametrize("has_epoll", [False, True][: 1 + event_loop.IS_LINUX])

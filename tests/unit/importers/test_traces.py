@@ -117,6 +117,16 @@ def test_a_cell_that_is_not_needed_must_still_be_valid_json(read):
         read(lines(mooncake(0), mooncake(1), mooncake(2, hash_ids=[1, 2])).replace("1, 2]", "1 2]"), most=1)
 
 
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [(json.loads("[" * 64 + "]" * 64), "nested too deeply"), (dict.fromkeys(range(2001)), "2,001 columns")],
+    ids=["deep", "wide"],
+)
+def test_a_logged_request_is_held_to_the_limits_on_json(read, extra, words):
+    with pytest.raises(InputError, match=words):
+        read(lines({"time": 0, "prompt": "a"}, {"time": 1, "prompt": "b", "extra": extra}))
+
+
 def test_blank_lines_do_not_change_the_series(read):
     plain, spaced = (Job("", "", {}, {"trace": read(text)}) for text in (AZURE, AZURE.replace("\n", "\n\n")))
     assert plain.input_hashes() == spaced.input_hashes()
