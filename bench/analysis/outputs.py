@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import median, pvariance
+from typing import Protocol
 
 from bench.analysis.noise import Difference
 from bench.analysis.shifts import WINDOW, Observation, Shift, places_after, with_level_now
@@ -55,8 +56,17 @@ def _halfway(shift: Shift, floor: float) -> float:
     return max(floor, math.sqrt(abs(shift.before * shift.after)))
 
 
-def judge_rate(observations: Sequence[Observation]) -> list[Shift]:
+class CaseTest(Protocol):
+    """Another way to compare two points case by case, in place of `paired_p` and `paired_difference`."""
+
+    def p(self, before: Observation, after: Observation) -> float: ...
+
+    def difference(self, before: Observation, after: Observation) -> Difference: ...
+
+
+def judge_rate(observations: Sequence[Observation], test: CaseTest | None = None) -> list[Shift]:
     """Each point against the first of its level, case by case, so that small losses add up."""
+    p_of, difference = (test.p, test.difference) if test else (paired_p, paired_difference)
     known = [index for index, each in enumerate(observations) if each.cases]
     shifts, reference, references = list[Shift](), None, dict[int, Observation]()
     for place, index in enumerate(known):
@@ -65,9 +75,9 @@ def judge_rate(observations: Sequence[Observation]) -> list[Shift]:
             continue
         reference = reference or each
         is_back = any(last.is_worse and each.value < (last.before + last.after) / 2 for last in shifts[-1:])
-        if (p := 0.0 if is_back else paired_p(reference, each)) > P_SUSPECTED:
+        if (p := 0.0 if is_back else p_of(reference, each)) > P_SUSPECTED:
             continue
-        interval = paired_difference(reference, each).interval()
+        interval = difference(reference, each).interval()
         shift = Shift(
             index, _first_to_differ(observations, index, reference), index, reference.value, each.value, *interval
         )
@@ -76,7 +86,7 @@ def judge_rate(observations: Sequence[Observation]) -> list[Shift]:
                 shifts.append(replace(shift, certainty="suspected", wants_more=True))
                 break
             again = observations[known[place + 1]]
-            if paired_p(reference, again) > P_SUSPECTED or (again.value > reference.value) != shift.is_worse:
+            if p_of(reference, again) > P_SUSPECTED or (again.value > reference.value) != shift.is_worse:
                 continue
         shifts.append(shift)
         references[index], reference = reference, each
@@ -85,7 +95,7 @@ def judge_rate(observations: Sequence[Observation]) -> list[Shift]:
         """Over halfway back, and no longer clearly worse than before."""
         if later.after >= (shift.before + shift.after) / 2:
             return False
-        return later.after <= shift.before or paired_p(references[shift.index], observations[later.index]) > P_SUSPECTED
+        return later.after <= shift.before or p_of(references[shift.index], observations[later.index]) > P_SUSPECTED
 
     return _with_recoveries(observations, shifts, has_ended)
 

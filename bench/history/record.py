@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from bench.history import corrections
+from bench.history.levels import held_to_accepted
 from bench.history.pins import against_pin
 from bench.history.workloads import workload_id
 from bench.runner.checkout import DETACHED
@@ -43,7 +44,7 @@ def record(db: Database, run: Run, outcome: Outcome) -> Run:
         compared = against_pin(db, suite, run, details)
         results = [*outcome.reported(Result), *(each for each in compared if isinstance(each, Result))]
         details += (each for each in compared if isinstance(each, Detail))
-        checks = outcome.reported(Check)
+        checks = [held_to_accepted(db, run, each, results) for each in outcome.reported(Check)]
         keyed = [(_series(run, result), result) for result in results]
         runs.finish(db, run, samples, details, checks)
         history.add_results(db, run.run_id, keyed)

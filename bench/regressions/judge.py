@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from bench.analysis.changes import MIN_CHANGE
+from bench.analysis.distances import Distance
 from bench.analysis.machines import Machines, Span, factors, judge_in_turns
 from bench.analysis.outputs import judge_invariant, judge_magnitude, judge_rate
 from bench.analysis.shifts import Observation, Shift
@@ -134,7 +135,7 @@ def _shifts(
         case "timing":
             return judge_in_turns(observations, measured_on, rule, restarts)
         case "rate":
-            return judge_rate(observations)
+            return judge_rate(observations, Distance(metric) if metric.is_distance else None)
         case "invariant":
             start = observations[0].value if metric.may_start_short and observations else metric.sign * metric.ideal
             return judge_invariant(observations, start, restarts)

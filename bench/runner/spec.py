@@ -54,7 +54,7 @@ class Resources:
         return cls(environment)
 
     def _with_reference(self, settings: ReferenceSettings, config: "Config") -> "Resources":
-        if settings.reference not in config.servers:
+        if not settings.reference or settings.reference not in config.servers:
             more = settings.gpus_for_reference()
             beside = replace(self, gpus=self.gpus + more, requires_gpus=more > 0, loads_model=True)
             return beside if self.server else self

@@ -25,6 +25,9 @@ Judge = Literal["timing", "rate", "invariant", "drift"]
 # better, that did not. tail: a high percentile. capacity: the highest load that held; without a value, and with `n`
 # above 0, none of the loads did.
 Guard = Literal["errors", "tail", "capacity"]
+# What a run measures a difference from, so that a comparison of two runs is not taken for a difference between them.
+# reference: that of the setting `reference`. A comparison puts `other references` in its place if the runs' differ.
+Against = Literal["itself", "reference", "other references"]
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,16 @@ class Metric:
     sample_of: str = ""
     doubted_by: str = ""  # a rate whose cases are 1 where this metric's case could not be fairly scored
     stands_for: str = ""  # a check. Once its failure is accepted, it passes while this distance is no worse than then.
+    against: Against | None = None
 
     @property
     def needs_quiet(self) -> bool:
         """Whether its values from disturbed runs are left out."""
         return self.judge == "timing" and not self.is_of_outputs
+
+    @property
+    def is_distance(self) -> bool:
+        return self.judge == "rate" and self.floor > 0
 
     @property
     def is_share(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from dashboard.components import widgets
 from dashboard.state import client
-from dashboard.suite_views import accuracy, lookahead, numerics, retrieval, speculative, throughput
+from dashboard.suite_views import accuracy, fidelity, lookahead, numerics, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
 from storage.records import Run
 
@@ -16,6 +16,7 @@ _VIEWS: dict[str, Callable[[Shown], None]] = {
     "lookahead": lookahead.show,
     "retrieval": retrieval.show,
     "numerics": numerics.show,
+    "fidelity": fidelity.show,
 }
 
 

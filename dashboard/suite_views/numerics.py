@@ -34,7 +34,7 @@ def _by_step(shown: Shown) -> Chart | None:
     if not (spots := [Spot(name, step, own[step]) for name, own in worst.items() for step in sorted(own)]):
         return None
     layers = curves(spots, Axis("Step of the output", is_whole=True), Axis("Largest drift over the prompts (nats)"))
-    return shown.chart(layers, "Drift by step", "lower is better")
+    return shown.chart(layers, "Drift by step, from itself", "lower is better")
 
 
 def _by_size(shown: Shown) -> Chart | None:

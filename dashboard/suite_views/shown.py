@@ -65,12 +65,14 @@ def point_without(params: Params, *without: str) -> str:
     return words.point({name: value for name, value in params.items() if name not in without})
 
 
+def spelt(token: str) -> str:
+    """With its blank space made visible."""
+    return repr(token)[1:-1].replace(" ", "␣") or "(end)"
+
+
 def candidates(top: Sequence[Sequence[Any]]) -> Markup:
     """Tokens with their log-probabilities, a line each."""
-    lines = (
-        markup.joined([markup.tag(repr(text)[1:-1].replace(" ", "␣") or "(end)"), f"{logprob:.4f}"], " ")
-        for text, logprob in top
-    )
+    lines = (markup.joined([markup.tag(spelt(text)), f"{logprob:.4f}"], " ") for text, logprob in top)
     return markup.joined(lines, "<br>")
 
 

@@ -60,6 +60,8 @@ def plan(folder):
         ("numerics", {"model": small}, {}),
         ("numerics", {"model": small, "dtype": "float32"}, {"flip_rate": 0}),
         ("numerics", {"model": small, "invariant": True, "cases": 2, "output_tokens": 12}, {"max_logprob_drift": 0}),
+        ("fidelity", {"model": small, "cases": 8, "output_tokens": 24}, {"prompt_agreement": 1}),
+        ("fidelity", {"model": small, "dtype": "float32", "cases": 8, "output_tokens": 24}, {"top1_agreement": 1}),
     ]
     # Each tuned run follows its stock twin. A graph cannot hold invariance.
     twins = ([each] + [(each[0], each[1] | {"tuned": True}, each[2])] * ("invariant" not in each[1]) for each in stock)

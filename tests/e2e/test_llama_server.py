@@ -18,7 +18,7 @@ from bench.spec.environments import Environment
 from bench.spec.errors import RunError
 from bench.spec.events import Fact, Resolved
 from bench.spec.servers import Server
-from storage.records import Detail, Sample
+from storage.records import Check, Detail, Sample
 from tests.support.gguf_file import write_gguf
 from tests.support.helpers import details, events_of, inferwatch, only, result, warnings
 from tests.support.loads import shop_talks, write_rows
@@ -67,6 +67,15 @@ def test_the_server_counts_exactly_the_tokens_that_were_asked_for(server, engine
     assert facts["others_tokens"] == 0
     assert result(events, "cached_rate").value < (0.6 if (engine, api) == ("openai", "chat") else 0.1)
     assert "from its cache" not in warnings(events)
+
+
+@pytest.mark.parametrize(("engine", "is_own_reference"), [("llamacpp", False), ("openai", True)])
+def test_f16_is_faithful_to_the_original_and_to_itself(server, pretrained, engine, is_own_reference):
+    small = {"engine": engine, "cases": 2, "output_tokens": 6, "concurrency": 2, "reference": pretrained}
+    events = events_of("fidelity", server, server if is_own_reference else None, url=server.url, **small)
+    assert [each.passed for each in only(Check, events)] == [True]
+    assert result(events, "mean_kl").value < 1e-3
+    assert [sample.value for sample in only(Sample, events) if sample.metric == "inferred"] == [0, 0]
 
 
 @pytest.mark.parametrize("engine", ["llamacpp", "openai"])

@@ -50,6 +50,13 @@ def test_a_run_in_process_waits_in_a_fleet_with_the_remedy(suite):
     assert REMEDY in waiting.reason
 
 
+def test_a_run_against_a_server_needs_torch_only_for_a_reference_that_it_loads(home):
+    config = configured(home, '[servers.a]\nlaunch = "serve {port}"\n[servers.b]\nlaunch = "serve-b {port}"\n')
+    assert options_on(own_worker(config), spec_of("fidelity", config, server="a", reference="b"))
+    waiting = place(spec_of("fidelity", config, server="a", reference="acme/model"), [own_worker(config)], None, {})
+    assert REMEDY in waiting.reason
+
+
 def test_a_run_in_process_goes_to_the_worker_that_has_torch():
     here = own_worker(NO_CONFIG)
     full = Worker.from_json(replace(here, name="full", cannot_load_models="").to_json())

@@ -17,7 +17,7 @@ from tests.support.models import tokenizer, write_model
 
 
 @pytest.mark.parametrize("chat", [True, False])
-@pytest.mark.parametrize("suite", ["throughput", "speculative", "accuracy", "lookahead", "numerics"])
+@pytest.mark.parametrize("suite", ["throughput", "speculative", "accuracy", "lookahead", "numerics", "fidelity"])
 def test_a_suite_gives_what_it_declares(tiny, tmp_path, suite, chat):
     model = tiny() if chat else write_model(tmp_path, "gpt2", words=tokenizer(chat=False))
     more = {
@@ -25,6 +25,7 @@ def test_a_suite_gives_what_it_declares(tiny, tmp_path, suite, chat):
         "accuracy": {"cases": 3},
         "lookahead": {"cases": 3, "concurrency": 2},
         "numerics": {"cases": 1, "reference": model},
+        "fidelity": {"cases": 3},
     }
     events = events_of(suite, model=model, output_tokens=10, **more.get(suite, {}))
     declared = {metric.name for metric in load_suite(suite).metrics} - {"baseline_agreement"}

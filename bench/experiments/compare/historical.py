@@ -95,6 +95,10 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
     empty = Comparison(candidate.benchmark, f"run {baseline_id}", f"run {candidate_id}", gate.margin)
     empty = replace(empty, basis="the two runs", warnings=_disturbed(baseline=baseline, candidate=candidate))
     found = _compared(db, empty, baseline, candidate, gate, timing, errors)
+    if found.failed_checks and not found.error:
+        failed = rows.failed_checks(read_measured(db, baseline), read_measured(db, candidate))
+        shared = [f"The baseline is no better at a check: {each}" for each in found.failed_checks if each not in failed]
+        found = replace(found, failed_checks=failed, warnings=[*found.warnings, *shared])
     return replace(found, warnings=[*found.warnings, *machine_notes])
 
 

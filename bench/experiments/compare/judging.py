@@ -7,6 +7,7 @@ from statistics import fmean
 
 from bench.analysis import outputs
 from bench.analysis.contrasts import ALPHA, TOO_FEW, Contrast, Scale, of_difference, overall
+from bench.analysis.distances import Distance
 from bench.analysis.shifts import Observation
 from bench.experiments.compare.finding import Comparison, Row
 from bench.experiments.compare.gate import Gate, Role
@@ -24,7 +25,13 @@ FAR_WORSE = 0.5  # a live comparison goes on while a guard could be worse by thi
 
 TOO_NOISY = "too noisy for so few runs"
 NOT_MEASURED = "not measured"
+OTHER_REFERENCES = "the two sides have different references, so give both the same"
+WITH_ITSELF = "each side against itself, not against the other"
 NOT_COUNTED = "it does not count towards the verdict"
+_SEE_FIDELITY = (
+    "A figure against itself shows how well each side repeats its own outputs. It does not show that the two are one "
+    "model. The fidelity suite measures that."
+)
 
 # Judges a metric that varies from run to run, at a point. The last argument is its alpha.
 JudgeVarying = Callable[[Metric, Key, Scale, float], Contrast]
@@ -38,7 +45,9 @@ class Judged:
     unsettled: list[Verdict]  # the verdicts of the rows that more runs could settle, and that are worth waiting for
 
     def applied_to(self, found: Comparison) -> Comparison:
-        return replace(found, verdict=self.verdict, rows=self.rows, not_judged=self.not_judged)
+        notes = [_SEE_FIDELITY] if any(row.reason.startswith(WITH_ITSELF) for row in self.rows) else []
+        warnings = list(dict.fromkeys([*found.warnings, *notes]))
+        return replace(found, verdict=self.verdict, rows=self.rows, not_judged=self.not_judged, warnings=warnings)
 
 
 def varies(metric: Metric) -> bool:
@@ -117,6 +126,8 @@ def has_both(pair: Pair, key: Key) -> bool:
 def _gap(metric: Metric, key: Key, pairs: Sequence[Pair], is_chosen: bool) -> Contrast | None:
     """Why there is nothing to judge, if that is so."""
     old, new = ([value for pair in pairs if (value := _value(pair[side], key)) is not None] for side in (0, 1))
+    if metric.against == "other references" and (old or new):
+        return Contrast("inconclusive", reason=OTHER_REFERENCES, is_suspect=True)
     if metric.guard == "capacity" and old and new and not any(old + new):
         return Contrast("inconclusive", reason="neither held any load", is_suspect=is_chosen)
     if any(has_both(pair, key) for pair in (pairs if varies(metric) else pairs[:1])):
@@ -173,6 +184,8 @@ def _row(metric: Metric, key: Key, found: Contrast, gate: Gate, *, counts: bool)
     reason = found.reason
     if found.verdict == "inconclusive" and not reason and (found.is_suspect or not counts):
         reason = "it looks worse" if found.is_suspect else TOO_NOISY
+    if metric.against == "itself":
+        reason = "; ".join(filter(None, (WITH_ITSELF, reason)))
     margin = gate.chosen.get(metric.name)
     return Row(metric.name, metric.label, key[1], metric.unit, found.verdict, *values, reason, margin, counts)
 
@@ -199,6 +212,8 @@ def of_outputs(metric: Metric, baseline: Result, candidate: Result, scale: Scale
         return Contrast("same" if all(holds) else "worse" if holds[0] else "better", before, after)
     if not (changes := outputs.case_changes(baseline.cases, candidate.cases)):
         return Contrast("inconclusive", before, after, reason=f"the runs have no {noun}s in common")
+    if metric.is_distance:
+        return Distance(metric).contrast(baseline, candidate, scale, alpha)
     is_whole = baseline.cases.keys() == candidate.cases.keys()
     if not any(changes) and is_whole and not metric.sample_of:
         return Contrast("same", before, after)

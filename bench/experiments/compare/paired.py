@@ -111,7 +111,7 @@ class Compare:
         if change := _what_changed(self._first, both):
             self._finished = self._finish(verdict="inconclusive", rows=[], not_judged={}, warnings=[change])
             return
-        failed = [*self._found.failed_checks, *(check.message for check in both[1].checks if not check.passed)]
+        failed = [*self._found.failed_checks, *rows.failed_checks(*both)]
         self._found = replace(self._found, failed_checks=list(dict.fromkeys(failed)))
         pairs, most, is_last = len(self._pairs.quiet), self._plan.max_pairs, self._is_out_of_budget()
         if is_last or (pairs > self._tested and pairs in looks(most)):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bench.experiments.strategy import Measured
+from bench.history.levels import AT_LEVEL, is_at_level, standing_for
 from bench.history.pins import has_pin
 from bench.importers.results import units
 from bench.spec.display import SHARE, point_label
@@ -14,7 +15,7 @@ from bench.spec.imported import PLAIN_SUITE
 from bench.spec.registry import find_metric, load_suite
 from bench.spec.settings import as_text
 from bench.spec.suite import Metric
-from storage.records import Params, Result, Run
+from storage.records import Check, Params, Result, Run
 
 Key = tuple[str, str]  # a metric, and a point of its parameters in words
 Pair = tuple[dict[Key, Result], dict[Key, Result]]  # the baseline's results, and the candidate's
@@ -34,7 +35,16 @@ def metrics_of(sides: Sequence[Measured]) -> dict[str, Metric]:
                 found[name] = (
                     _with_guard(find_metric(run, name)) if run.suite == PLAIN_SUITE else find_metric(run, name)
                 )
-    return found
+    if len({_reference_of(each.run) for each in sides}) == 1:
+        return found
+    return {k: replace(m, against="other references") if m.against == "reference" else m for k, m in found.items()}
+
+
+def _reference_of(run: Run) -> object:
+    """A reference that the run loaded is known by its weights, and a server by its name, its model and its build."""
+    names = (run.settings.get(name) for name in ("reference", "reference_model"))
+    facts = (run.facts.get(name) for name in ("reference_model_bytes", "reference_server_build"))
+    return run.facts.get("reference_weights") or (*names, *facts)
 
 
 def _declared(run: Run) -> list[str]:
@@ -87,6 +97,18 @@ def keyed(run: Run, results: Sequence[Result], ignored: set[str]) -> dict[Key, R
         for result in results
         if find_metric(run, result.metric, result.params) == find_metric(run, result.metric)
     }
+
+
+def failed_checks(baseline: Measured, candidate: Measured) -> list[str]:
+    """The candidate's. A check that the baseline does not meet either is left to the metric that stands for it."""
+
+    def is_shared(check: Check) -> bool:
+        unmet = (each for each in baseline.checks if not each.passed or each.message.startswith(AT_LEVEL))
+        theirs = next((each for each in unmet if (each.name, each.params) == (check.name, check.params)), None)
+        old, new = (standing_for(each.run, check, each.results) for each in (baseline, candidate))
+        return bool(theirs and old and new and is_at_level(find_metric(candidate.run, new.metric), old, new))
+
+    return [check.message for check in candidate.checks if not check.passed and not is_shared(check)]
 
 
 def _with_capacity(run: Run, result: Result) -> Result:

@@ -4,16 +4,18 @@ One text can be split in several ways, and the tokenizer's way need not be the m
 would charge a faithful deployment many nats for a token that it never chose.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
 from bench.engines.servers.generation import Output
 from bench.spec.transcripts import END, Step, Token
 from bench.suites.fidelity.reference import MARKUP, Reading, Reference
-from bench.suites.fidelity.tally import MAX_MARGIN, margin_of
+from bench.suites.fidelity.tally import margin_of
 
 BROKEN = "\ufffd"  # stands for bytes that are no whole character
-MOST_UNSHOWN = 6  # tokens with which a reply may begin, and which its text lacks
+MOST_UNSHOWN = 6  # tokens of a reply that its text may lack
 ALTERNATIVES = 3  # of the reference's candidates, that are tried in place of a token
 
 
@@ -47,58 +49,70 @@ def _by_their_texts(reference: Reference, steps: Sequence[Step], text: str) -> l
 
 
 def _from_text(reference: Reference, prompt: list[int], output: Output) -> Followed:
-    """Between reasoning and the answer, and after broken bytes, the text does not tell what was written."""
-    text, broken, rest = (output.reasoning or output.text).partition(BROKEN)
-    reading = reference.read(prompt, reference.split(text))
-    if margin_of(reading.steps[0]) and text:
-        reading, text = _with_opening(reference, reading, text)
-    reading = _best_split(reference, reading, text)
-    last = reading.steps[-1]
-    wanted = reference.piece([last.top[0].id or 0])
-    if broken:
-        # A reply may be cut off inside a character. Elsewhere, broken bytes are wrong unless the reference wants some.
-        is_wrong = bool(rest.strip(BROKEN)) and BROKEN not in wanted
-        ending = [replace(last, chosen=Token(BROKEN, (last.top[0].logprob or 0.0) - MAX_MARGIN))] if is_wrong else []
-    else:  # a server may strip the blank space at the end
-        ending = [last] if output.has_ended and not output.reasoning and not (text and wanted.isspace()) else []
-    return Followed(reading, [*reading.steps[:-1], *ending], is_inferred=True)
+    """The text does not tell what stood between reasoning and the answer, nor how a cut-off character began."""
+    text = re.sub(rf"{BROKEN}{{1,3}}\Z", "", output.reasoning or output.text)
+    reading = _Splits(reference, prompt, text).best()
+    *steps, last = reading.steps
+    may_be_stripped = bool(text) and last.top[0].text.isspace()
+    has_ending = output.has_ended and text == output.text and not output.reasoning and not may_be_stripped
+    return Followed(reading, [*steps, last] if has_ending else steps, is_inferred=True)
 
 
-def _with_opening(reference: Reference, reading: Reading, text: str) -> tuple[Reading, str]:
-    """Servers strip blank space and tags such as <think> from the start. The reference says which there were."""
-    prompt, best, whole = reading.prompt, reading.steps[0].top[0], text
-    for _ in range(MOST_UNSHOWN):
-        piece = reference.piece([best.id or 0])
-        if reference.is_end(best) or text.startswith(piece):
-            break
-        if not piece.isspace() and not MARKUP.fullmatch(piece):
-            whole = piece[: len(piece) - len(piece.lstrip())] + text
-            break
-        prompt = [*prompt, best.id or 0]
-        best = reference.read(prompt, []).steps[0].top[0]
-    if (prompt, whole) == (reading.prompt, text):
-        return reading, text
-    opened = reference.read(prompt, reference.split(whole))
-    return (opened, whole) if _total(opened) < _total(reading) else (reading, text)
+class _Splits:
+    """Searches the splits of one text for the least sum of margins.
 
-
-def _best_split(reference: Reference, reading: Reading, text: str) -> Reading:
-    """Wherever the reference prefers a token that also fits the text, takes that one if the whole reply gains.
-
-    No token is left out, so a text that the reference would not write has a margin however it is split.
+    Every split spells the whole text, so a text that the reference would not write has a margin however it is split.
     """
-    index = 0
-    while index < len(reading.tokens):
-        step, before = reading.steps[index], reading.tokens[:index]
-        better = [each for each in step.top[:ALTERNATIVES] if (each.logprob or 0.0) > (step.chosen.logprob or 0.0)]
-        done = reference.piece(before) if better else ""
-        for each in better:
-            if each.text and text.startswith(done + each.text):
-                rest = reference.split(text[len(done) + len(each.text) :])
-                other = reference.read(reading.prompt, [*before, each.id or 0, *rest])
-                reading = min(reading, other, key=_total)
-        index += 1
-    return reading
+
+    def __init__(self, reference: Reference, prompt: list[int], text: str) -> None:
+        self._reference, self._text = reference, text
+        self._read = cache(lambda *tokens: reference.read(prompt, tokens))
+        self._unshown: set[int] = set()  # special tokens, which servers leave out of the text
+
+    def best(self) -> Reading:
+        """Always taking the reference's choice finds a faithful reply, but may take " the" for " therefore"."""
+        usual: Reading = self._read(*self._reference.split(self._text))
+        eager = self._improved(usual, lambda _, new: new)
+        if self._is_whole(eager) and not _total(eager):
+            return eager
+        careful = self._improved(usual, lambda old, new: min(old, new, key=_total))
+        return min([usual, *filter(self._is_whole, (careful, eager))], key=_total)
+
+    def _improved(self, reading: Reading, choose: Callable[[Reading, Reading], Reading]) -> Reading:
+        """From the start, offers `choose` each token that the reference prefers, and that fits the text too."""
+        for index in range(len(self._text.encode(errors="replace")) + MOST_UNSHOWN):
+            if index > len(reading.tokens) or (index == len(reading.tokens) and self._is_whole(reading)):
+                break
+            step, before = reading.steps[index], reading.tokens[:index]
+            better = (each for each in step.top[:ALTERNATIVES] if (each.logprob or 0.0) > (step.chosen.logprob or 0.0))
+            if tokens := next(filter(None, (self._with(before, each) for each in better)), None):
+                reading = choose(reading, self._read(*tokens))
+        return reading
+
+    def _with(self, before: list[int], token: Token) -> list[int] | None:
+        """A split that goes on with this token, if that fits."""
+        assert token.id is not None
+        if self._reference.is_end(token):
+            return None
+        if MARKUP.fullmatch(token.text) and token.text not in self._text:
+            self._unshown.add(token.id)
+        elif BROKEN not in token.text and token.text.strip() not in self._text:
+            return None
+        done = self._spelt(tokens := [*before, token.id])
+        if not self._text.startswith(done):
+            whole = done.rstrip(BROKEN)  # it may have begun a character, which later tokens finish
+            if whole == done or not self._text.startswith(whole) or self._text[len(whole) : len(whole) + 1].isascii():
+                return None
+            done = self._text[: len(whole) + 1]
+        return [*tokens, *self._reference.split(self._text[len(done) :])]
+
+    def _spelt(self, tokens: Sequence[int]) -> str:
+        """A text that does not begin with blank space may have been stripped of it."""
+        text = self._reference.piece([each for each in tokens if each not in self._unshown])
+        return text if self._text[:1].isspace() else text.lstrip()
+
+    def _is_whole(self, reading: Reading) -> bool:
+        return self._spelt(reading.tokens) == self._text
 
 
 def _total(reading: Reading) -> float:

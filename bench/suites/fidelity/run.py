@@ -33,9 +33,8 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
         with server_reference(settings, bench) as reference:
             yield from score(written, reference, bench)
         return
-    source = plain(settings, settings.reference)
-    if source.model != settings.model:
-        source = replace(source, tokenizer="")
+    is_own = settings.reference in ("", settings.model)
+    source = plain(settings, "") if is_own else replace(plain(settings, settings.reference), tokenizer="")
     bench.emit(Resolved(settings={"reference": source.model}))
     yield from score(written, LocalReference(source, placement, settings.reference_dtype, bench), bench)
 

@@ -73,6 +73,7 @@ def _worst_tokens(steps: Sequence[Step]) -> Iterator[dict[str, object]]:
                 "step": index,
                 "margin": margin,
                 "before": "".join(texts[max(0, index - BEFORE) : index]),
+                "has_more_before": index > BEFORE,
                 "served": texts[index],
                 "after": "".join(texts[index + 1 : index + 1 + AFTER]),
                 "served_logprob": steps[index].chosen.logprob,

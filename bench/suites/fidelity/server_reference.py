@@ -43,7 +43,7 @@ class ServerReference(Reference):
 
     def read(self, prompt: Sequence[int], tokens: Sequence[int]) -> Reading:
         """A token that is not among the server's candidates gets the last one's log-probability, which is a bound."""
-        *steps, last = self._loop.run(self._backend.score(prompt, tokens))
+        *steps, last = map(self._named, self._loop.run(self._backend.score(prompt, tokens)))
         if not all(len(step.top) > 1 for step in (*steps, last)):
             raise RunError(f"The reference {self.name} gave no top log-probabilities. Does it draft, or overflow?")
         scored = []
@@ -52,6 +52,13 @@ class ServerReference(Reference):
             scored.append(replace(step, chosen=known or Token(self.piece([id]), step.top[-1].logprob, id)))
         end = next(filter(self.is_end, last.top), Token(END, last.top[-1].logprob))
         return Reading(list(prompt), list(tokens), [*scored, replace(last, chosen=end._replace(text=END))])
+
+    def _named(self, step: Step) -> Step:
+        """llama.cpp gives no text for special tokens and for parts of characters. Only an end token is to have none."""
+        top = (
+            each if each.text or self.is_end(each) else each._replace(text=self._name_of(each.id)) for each in step.top
+        )
+        return replace(step, top=tuple(top))
 
     def read_again(self, readings: Sequence[Reading]) -> Iterator[tuple[Step, Step]]:
         """The middle step of each, from a call of another size."""

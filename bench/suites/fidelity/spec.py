@@ -18,6 +18,7 @@ METRICS = (
         "Tokens of the greedy replies that are the reference's own first choice, given the same text before them.",
         headline=True,
         floor=0.01,
+        against="reference",
     ),
     Metric(
         "mean_margin",
@@ -29,6 +30,7 @@ METRICS = (
         f"the tokens. It is 0 where they agree, and one token counts for at most {MAX_MARGIN:g}.",
         headline=True,
         floor=0.002,
+        against="reference",
         ideal=0.0,
         stands_for=FAITHFUL,
     ),
@@ -43,6 +45,7 @@ METRICS = (
         "deployment's log-probabilities, which most servers give before any penalty.",
         headline=True,
         floor=0.0005,
+        against="reference",
         ideal=0.0,
     ),
     Metric(

@@ -17,6 +17,7 @@ FEW_TOKENS = 500
 
 
 def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]:
+    reference = settings.reference or f"the same model in {settings.reference_dtype}"
     for point in settings.points():
         sums = cases(samples, ARM, point)
         replies = {case: Tally(**row) for case, row in sums.items()}
@@ -25,8 +26,8 @@ def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]
         if tokens := round(sums.total("tokens")):
             yield Result("rounding_margin", allowed(replies.values()) / tokens, n=len(replies), params=point)
             yield conclusion(
-                f"At concurrency {point['concurrency']}, the deployment wrote the reference's first choice for "
-                f"{sums.total('agreed') / tokens:.1%} of {count(tokens, 'token')}, with a mean margin of "
+                f"At concurrency {point['concurrency']}, {sums.total('agreed') / tokens:.1%} of the deployment's "
+                f"{count(tokens, 'token')} are the first choice of {reference}, and the mean margin is "
                 f"{number(sums.total('margin') / tokens)} nats."
             )
         yield Check(FAITHFUL, passed, message, point)

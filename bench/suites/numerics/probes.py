@@ -108,12 +108,13 @@ def checked(found: Iterable[Result], limits: dict[str, float]) -> Iterator[Findi
 
 
 def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
+    """Each compares a deployment with itself, in two kinds of call."""
     over = "the whole vocabulary" if whole_vocabulary else "the top candidates and the rest as one, so at least that"
     compared = "logits" if whole_vocabulary else "top log-probabilities"
-    return (
+    found = (
         Metric(
             "max_logprob_drift",
-            "Largest drift",
+            "Largest drift from itself",
             "nats",
             "lower",
             "drift",
@@ -124,17 +125,18 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
         ),
         Metric(
             "mean_kl",
-            "Mean KL",
+            "KL from itself",
             "nats",
             "lower",
             "drift",
-            f"KL(one token a call ‖ batched) over {over}, averaged over the steps.",
+            f"KL(one token a call ‖ batched) over {over}, averaged over the steps. Both are of one model, so "
+            "it says nothing of how faithful that is: `fidelity` measures that.",
             headline=True,
             floor=1e-8,
         ),
         Metric(
             "flip_rate",
-            "Flips",
+            "Flips against itself",
             "share",
             "lower",
             "rate",
@@ -143,7 +145,7 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
         ),
         Metric(
             "p99_logprob_drift",
-            "Drift, p99",
+            "Drift from itself, p99",
             "nats",
             "lower",
             None,
@@ -151,7 +153,7 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
         ),
         Metric(
             "max_flip_margin",
-            "Widest flip",
+            "Widest flip against itself",
             "nats",
             "lower",
             None,
@@ -159,13 +161,14 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
         ),
         Metric(
             "bit_identical_rate",
-            "Bit-identical",
+            "Bit-identical to itself",
             "share",
             "higher",
             None,
             f"Steps whose {compared} are all exactly equal.",
         ),
     )
+    return tuple(replace(each, against="itself") for each in found)
 
 
 def renamed(found: Iterable[Result], names: dict[str, str]) -> list[Result]:

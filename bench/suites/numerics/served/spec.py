@@ -54,6 +54,11 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
     yield from probes.checked(counts, {"distinct_outputs": settings.max_distinct_outputs})
     said = (f"{each.value:g} in {each.n} at concurrency {each.params['concurrency']}" for each in counts if each.value)
     yield conclusion(f"The most distinct outputs that one greedy request gave: {', '.join(said)}.")
+    if found:
+        yield conclusion(
+            "Drift, KL and flips compare this server with itself, in calls of other sizes. To compare it with the "
+            "model or with another server, run fidelity."
+        )
     if not sized and not crowds and settings.crowd_points():
         yield Caution("The server gives no log-probabilities, so only its texts are compared.")
 
@@ -65,7 +70,7 @@ def _distinct(samples: Sequence[Sample], point: Params) -> Result:
 
 SUITE = Suite(
     name="numerics",
-    question="How much do batching and load move the server's answers, and have they changed?",
+    question="How much do batching and load move the server's own answers, and have they changed?",
     version=1,
     settings=Settings,
     common=("model", "batch_sizes", "concurrency", "cases", "output_tokens", "requests"),
@@ -75,12 +80,13 @@ SUITE = Suite(
         *probes.metrics(whole_vocabulary=False),
         Metric(
             "distinct_outputs",
-            "Distinct outputs",
+            "Distinct outputs of one request",
             "outputs",
             "lower",
             None,  # it takes a near tie to show at all, so it comes and goes
             "The most different answers that the copies of one greedy request got.",
             headline=True,
+            against="itself",
         ),
         *pinned.METRICS,
     ),
