@@ -15,7 +15,7 @@ from bench.service.records import RunRecord
 from bench.spec.errors import InputError, at, unknown
 from bench.spec.needs import EACH, parse_needs
 
-_TARGETS = "throughput, speculative, accuracy, lookahead, retrieval, numerics, or a benchmark of the config"
+_TARGETS = "throughput, speculative, accuracy, lookahead, retrieval, numerics, fidelity, or a benchmark of the config"
 
 
 def run(

@@ -56,4 +56,4 @@ def _accepted(db: Database, run: Run, check: Check, result: Result) -> tuple[str
         return None
     run_id = str(max(accepted, key=lambda each: each.started_at).run_id)
     level = standing_for(run, check, [each for _, each in history.results(db, run_id)])
-    return level and (run_id, level)
+    return (run_id, level) if level else None

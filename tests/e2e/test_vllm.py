@@ -155,6 +155,17 @@ def test_no_request_inherits_the_models_penalty_or_filters(plain, suite):
     assert all(each.sampling["top_k"] <= 0 for each in plain.stand_in.truths())
 
 
+@pytest.mark.parametrize(("reply", "passes"), [(None, True), ("It is raining.", False)])
+def test_fidelity_keeps_the_models_penalty_and_another_server_scores_the_tokens(plain, drafting, reply, passes):
+    plain.stand_in.behave(reply=reply)
+    servers = (Server(name=each.url, url=each.url) for each in (plain, drafting))
+    events = events_of("fidelity", *servers, url=plain.url, reference="drafting", cases=2, output_tokens=8)
+    assert {each.sampling["repetition_penalty"] for each in plain.stand_in.truths()} == {1.1}
+    assert [each.passed for each in only(Check, events)] == [passes]
+    assert result(events, "top1_agreement").value == (1 if passes else 0)
+    assert (result(events, "mean_kl").value < 1e-6) == passes
+
+
 def test_accuracy_is_that_of_the_models_known_answer(plain, tmp_path):
     (path := tmp_path / "own.csv").write_text("question,answer\n2+2?,4\n1+3?,4\n1+1?,2\n3+4?,7\n")
     plain.stand_in.behave(reply="The answer is 4.")

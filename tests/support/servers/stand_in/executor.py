@@ -6,17 +6,19 @@ from concurrent.futures import Future
 from itertools import accumulate
 
 import numpy as np
+import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import AttentionSpec
-from vllm.v1.outputs import DraftTokenIds, LogprobsLists, ModelRunnerOutput
+from vllm.v1.outputs import DraftTokenIds, LogprobsLists, LogprobsTensors, ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes
 
 from tests.support.servers.stand_in.answer import Answer, word_ids
 from tests.support.servers.stand_in.controls import FOLDER_VARIABLE, Controls
 from tests.support.servers.stand_in.generation import Generation
 
+UNLIKELY = -40.0  # the log-probability of a token that is no candidate
 CACHE_BYTES = 2 * 2**30  # never allocated: it only sets how many blocks the scheduler has
 
 
@@ -85,6 +87,7 @@ class StandInExecutor(Executor):
             req_ids=list(choices),
             sampled_token_ids=[[choice.token for choice in each] for each in choices.values()],
             logprobs=self._logprobs(choices),
+            prompt_logprobs_dict={name: self._prompt_logprobs(name, behaviour) for name in choices if choices[name]},
         )
 
         duration_ms = behaviour.step_ms + behaviour.prefill_ms_per_token * prefill_tokens
@@ -102,6 +105,20 @@ class StandInExecutor(Executor):
             if self._open[name].truth.finish:
                 self._controls.record(self._open.pop(name).truth)
         self._decoding = [name for name, made in choices.items() if made and name in self._open]
+
+    def _prompt_logprobs(self, name, behaviour):
+        """With a request's first token, a row for each later token of its prompt: that token, then the likeliest."""
+        generation = self._open[name]
+        params, prompt = generation.params, generation.truth.prompt_ids
+        if params.prompt_logprobs is None or generation.known_tokens() > len(prompt):
+            return None
+        ids, values, ranks = [], [], []
+        for index, token in enumerate(prompt[1:], 1):
+            known = Answer(prompt[:index], params, behaviour, self._tokenizer, self._words)[0].logprobs
+            ids.append([token, *list(known)[: params.prompt_logprobs]])
+            values.append([known.get(each, UNLIKELY) for each in ids[-1]])
+            ranks.append([*known, token].index(token) + 1)
+        return LogprobsTensors(torch.tensor(ids), torch.tensor(values), torch.tensor(ranks))
 
     def _logprobs(self, choices):
         """A row for each token made: that token, then as many of the likeliest as any request asked for."""
