@@ -1,7 +1,7 @@
 """Runs the capacity search on simulated servers, and counts how often it finds their true capacity.
 
 A server's speed varies by `--noise` from one load to the next, and as much again from one request to the next. The
-true capacity under an SLO comes from a bisection with very long loads, at the server's usual speed.
+true capacity under an SLO comes from very long loads, at the server's usual speed.
 """
 
 import argparse
@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
 
+import numpy as np
+
 from bench.engines.servers.traffic import START_GAP_SECONDS, poisson_arrivals
 from bench.spec.servers import MAX_CONCURRENCY
 from bench.spec.settings import AUTO, parse_settings
@@ -23,12 +25,12 @@ from bench.suites.throughput.served.capacity.estimate import Capacity, capacity_
 from bench.suites.throughput.served.capacity.search import Search
 from bench.suites.throughput.served.loads import LOAD, Load, RequestSamples
 from bench.suites.throughput.served.settings import HIGHEST_RATE, Settings
-from bench.suites.throughput.served.slo import is_good
+from bench.suites.throughput.served.slo import shares_of_limits
 from storage.records import Params, Sample
 
 TOKENS = 21
 PREFILL = 0.1  # the share of a reply's time that passes before its first token
-LONG_RUN = 40_000
+LONG_RUN, LONGEST_RUN = 20_000, 400_000  # requests. The first leaves a rate up to 3% off, and the second under 1%.
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Server:
 
     def serve(self, point: Params, noise: float, rng: random.Random, brake: Brake | None = None) -> Load:
         load = Load(point)
-        for number, request in sorted(self._requests(point, noise, rng, brake)):
+        for number, request in sorted(self.requests(point, noise, rng, brake)):
             load.by_case[str(number)] = request
         for name, share in {"ttft_ms": PREFILL, "tpot_ms": (1 - PREFILL) / (TOKENS - 1)}.items():
             ms = 1000 * share * self.reply_s
@@ -54,8 +56,8 @@ class Server:
         load.whole.append(Sample("all", LOAD, "piled_up", bool(brake and brake.has_piled_up)))
         return load
 
-    def _requests(
-        self, point: Params, noise: float, rng: random.Random, brake: Brake | None
+    def requests(
+        self, point: Params, noise: float, rng: random.Random, brake: Brake | None = None
     ) -> Iterator[tuple[int, RequestSamples]]:
         count, users, spread = int(point["requests"]), int(point.get("concurrency", 0)), math.hypot(self.spread, noise)
         starts = [user * min(START_GAP_SECONDS, 1 / users) for user in range(users)]
@@ -125,17 +127,26 @@ def settings_for(axis: str, **others: Any) -> Settings:
     return parse_settings(Settings, {"url": "localhost", axis: AUTO, **others})
 
 
-def true_capacity(server: Server, settings: Settings, noise: float, long_run: int = LONG_RUN) -> float:
+def true_capacity(server: Server, settings: Settings, noise: float) -> float:
     if not (limits := settings.limits()):
         return server.top_rate if settings.rate else server.slots
+
+    def strain(load: float, count: int) -> float:
+        """The logarithm of the tail latency over its limit."""
+        requests = server.requests({settings.axis: load, "requests": count}, noise, random.Random(0))
+        shares = [max(shares_of_limits(request, limits).values()) for _, request in requests]
+        return math.log(np.quantile(shares, settings.min_within_limits, method="inverted_cdf"))
+
     low, high = (0.0, server.top_rate) if settings.rate else (0, 1024)
-    while high - low > (0.004 * high if settings.rate else 1):
+    while high - low > (0.01 * high if settings.rate else 1):
         middle = (low + high) / 2 if settings.rate else (low + high) // 2
-        count = long_run if settings.rate else max(long_run // 10, 20 * int(middle))
-        requests = server.serve({settings.axis: middle, "requests": count}, noise, random.Random(0)).requests
-        holds = fmean(bool(is_good(each, limits)) for each in requests) >= settings.min_within_limits
-        low, high = (middle, high) if holds else (low, middle)
-    return low
+        count = LONG_RUN if settings.rate else max(LONG_RUN // 5, 20 * int(middle))
+        low, high = (middle, high) if strain(middle, count) <= 0 else (low, middle)
+    if not settings.rate:
+        return low
+    step = min(0.03 * low, (server.top_rate - low) / 2)
+    below, above = (strain(low + each, LONGEST_RUN) for each in (-step, step))
+    return low - step + 2 * step * below / (below - above)
 
 
 def search(

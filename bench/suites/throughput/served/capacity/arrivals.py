@@ -8,24 +8,40 @@ from functools import cache
 
 import numpy as np
 
-UTILISATIONS = np.array([0.5, 0.65, 0.8, 0.88])  # of the queues by which a draw's bursts are measured
+UTILISATIONS = np.array([0.5, 0.65, 0.75, 0.82, 0.88, 0.92])  # of the queues by which a draw's bursts are measured
 WINDOWS = (4, 16, 48)  # numbers of arrivals in a row, as a server that batches has them open at once
-LONG_RUN = 200_000
-MOST_DRAWS, MOST_GAPS = 400, 150_000  # the second is of all draws together
+LONG_RUN = 400_000
+ROUNDS, MOST_DRAWS, MOST_GAPS = 8, 40, 16_000  # the last two are of each round
 
 
 def typical_arrivals(count: int, rate: float, share: float, seed: int) -> list[float]:
-    """Seconds from the start, at exactly that rate. `share` is the quantile of latency that is to be typical."""
-    share = min(share, 0.99)
+    """Seconds from the start, at exactly that rate. `share` is the quantile of latency that is to be typical.
+
+    Each round draws some stretch of the best gaps so far again, in several ways, and keeps the most typical.
+    """
     if count < 3:
         return [number / rate for number in range(count)]
-    gaps = np.random.default_rng(seed).exponential(size=(np.clip(MOST_GAPS // count, 1, MOST_DRAWS), count - 1))
-    gaps /= gaps.mean(axis=1, keepdims=True)
-    backlogs, third = _backlogs(gaps), max(1, count // 3)
-    errors = np.nansum(np.log(_bursts(gaps, backlogs, share) / _usual_bursts(share)) ** 2, axis=0)
-    early, late = (1 + part.mean(axis=1) for part in (backlogs[-1, :, :third], backlogs[-1, :, -third:]))
-    errors += 0.1 * np.log(late / early) ** 2  # a draw that ends in its burst would look like a growing queue
-    return [0.0, *(np.cumsum(gaps[errors.argmin()]) / rate).tolist()]
+    rng, size = np.random.default_rng(seed), (int(np.clip(MOST_GAPS // count, 2, MOST_DRAWS)), count - 1)
+    gaps = rng.exponential(size=size)
+    for _ in range(ROUNDS):
+        gaps /= gaps.mean(axis=1, keepdims=True)
+        best = gaps[_oddness(gaps, min(share, 0.99)).argmin()]
+        starts, lengths = rng.integers(count, size=(size[0], 1)), rng.uniform(0, count / 3, size=(size[0], 1))
+        gaps = np.where((np.arange(count - 1) - starts) % count < lengths, rng.exponential(size=size), best)
+        gaps[0] = best
+    return [0.0, *(np.cumsum(best) / rate).tolist()]
+
+
+def _oddness(gaps: np.ndarray, share: float) -> np.ndarray:
+    """How far each draw's bursts are from those of a long run. A queue too slow to settle in the draw is left out."""
+    backlogs, count = _backlogs(gaps), gaps.shape[1]
+    misfits = np.log(_bursts(gaps, backlogs, share) / _usual_bursts(share)) ** 2
+    misfits[: len(UTILISATIONS)][np.maximum(count, 10) * (1 - UTILISATIONS) ** 2 < 2] = np.nan
+    third = max(1, count // 3)
+    early, late = (1 + part.mean(axis=1) for part in (backlogs[-2, :, :third], backlogs[-2, :, -third:]))
+    # A draw that ends in its burst would look like a growing queue.
+    oddness: np.ndarray = np.nansum(misfits, axis=0) + 0.1 * np.maximum(0, np.log(late / early)) ** 2
+    return oddness
 
 
 def _backlogs(gaps: np.ndarray) -> np.ndarray:

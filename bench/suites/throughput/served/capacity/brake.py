@@ -61,5 +61,6 @@ class Brake:
         reply_s = self._replying_s[-1] / len(self._ended) if self._ended else STALLED / 2 * self.idle_reply_s
         replies = half / max(reply_s, self.idle_reply_s)
         arrived, ended = (len(times) - bisect_right(times, now - half) for times in (self._arrived, self._ended))
-        has_filled = replies >= FILLING_REPLIES or (replies >= 1.5 and ended < GROSS_OVERLOAD * arrived)
+        fewer = min(arrived, len(self._arrived) - arrived)  # after a lull, few end however able the server is
+        has_filled = replies >= FILLING_REPLIES or (replies >= 1.5 and ended < GROSS_OVERLOAD * fewer)
         return has_filled and arrived - ended > CHANCE_BACKLOG * math.sqrt(arrived)

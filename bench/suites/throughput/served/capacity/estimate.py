@@ -11,7 +11,7 @@ from bench.suites.throughput.served.capacity.trial import PLATEAU, Trial
 from bench.suites.throughput.served.settings import Settings
 
 # The standard error of the load that a trial stands for, times the root of its number of requests. Arrivals bunch.
-ARRIVALS_ERROR, USERS_ERROR, SERVED_ERROR = 1.0, 0.1, 0.3
+ARRIVALS_ERROR, USERS_ERROR, SERVED_ERROR = 0.5, 0.1, 0.3
 DOUBTFUL_ERROR = 0.2  # of a load that was too short to fill the server, twice
 EMPTY_START = 0.04  # each load starts with an empty queue, which near saturation flatters a rate by up to this share
 NEARLY_ALL = 0.9  # of the top throughput
@@ -52,7 +52,10 @@ def evidence_of(settings: Settings, trials: Sequence[Trial]) -> list[Evidence]:
         repeated = {index for index, (one, other) in enumerate(pairwise(trials)) if one.load == other.load}
         kept = [each for index, each in enumerate(trials) if each.was_full or index not in repeated]
         is_at_saturation = not settings.limits() or _holds_until_saturated(kept)
-        return [_of_arrivals(each, is_at_saturation) for each in kept]
+        found = [_of_arrivals(each, is_at_saturation) for each in kept]
+        if not is_at_saturation:
+            return found
+        return [replace(each, load=_with_room_for_bursts(settings, kept, each.load)) for each in found]
     if not settings.limits() and (top := plateau(trials)):
         return _of_throughput(trials, top)
     return [_verdict(trial, USERS_ERROR) for trial in trials]
@@ -67,6 +70,25 @@ def _holds_until_saturated(trials: Sequence[Trial]) -> bool:
     tops = [each.served for each in trials if each.is_saturated and each.was_full and each.served]
     near = [each for each in trials if tops and not each.is_saturated and each.load >= NEARLY_SATURATED * fmean(tops)]
     return bool(near) and all(not each.gave_way for each in near) and min(each.strain or 0 for each in near) < 0.5
+
+
+def _with_room_for_bursts(settings: Settings, trials: Sequence[Trial], top_rate: float) -> float:
+    """The rate at which a server that can serve `top_rate` keeps its waits within the limits in the long run.
+
+    So near saturation, a queue takes far longer than a load to reach its usual length. By Kingman's bound for Poisson
+    arrivals, a wait is over w with a chance of exp(-decay w) at most, at the rate decay / (exp(decay / top_rate) - 1).
+    """
+    room_s = min(
+        (
+            limit / 1000 * (1 - min(each.strains.get(name, 1) for each in trials))
+            for name, limit in settings.limits().items()
+            if name != "max_tpot_ms"
+        ),
+        default=math.inf,
+    )
+    decay = -math.log(1 - min(settings.min_within_limits, 0.99)) / room_s
+    share = min(decay / top_rate, 1)  # the bound is of no use for a load far below saturation
+    return top_rate * share / math.expm1(share) if share else top_rate
 
 
 def _of_arrivals(trial: Trial, is_at_saturation: bool) -> Evidence:

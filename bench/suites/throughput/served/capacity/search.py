@@ -26,6 +26,7 @@ WARM_STEPS = (1.08, 1.15, 1.5, 3)  # the factors before that, from the last capa
 SATURATING = 1.4  # times the capacity: a load at which the server shows all that it can do
 # At the edge, a load has so many requests, if they take no longer than the second figure, and at least the first.
 EDGE_REQUESTS, EDGE_SECONDS = 1000, (20, 60)
+FEWEST_EDGE_REQUESTS = 100
 RAMP_REPLIES, EDGE_REPLIES = 5, 12  # arrivals last at least as long as so many replies, or a queue would not show
 
 
@@ -157,7 +158,7 @@ class Search:
         if is_probe:
             return math.ceil(max(MIN_REQUESTS if self.trials else MIN_REQUESTS / 2, RAMP_REPLIES * reply_s * load))
         seconds = min(max(EDGE_REQUESTS / load, EDGE_SECONDS[0]), EDGE_SECONDS[1])
-        wanted = max(3 * MIN_REQUESTS, max(seconds, EDGE_REPLIES * reply_s) * load)
+        wanted = max(FEWEST_EDGE_REQUESTS, max(seconds, EDGE_REPLIES * reply_s) * load)
         return given or math.ceil(max(MIN_REQUESTS, min(wanted, self.most_seconds * load)))
 
 
