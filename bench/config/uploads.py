@@ -3,9 +3,10 @@
 import hashlib
 import re
 import tempfile
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from bench.config.data_dir import Home
 from bench.spec.errors import InputError, RunError
@@ -34,6 +35,16 @@ def store(home: Home, name: str, source: BinaryIO) -> Path:
             return received.replace(target / plain)
     except OSError as error:
         raise RunError(f"The file could not be stored in {home.uploads} ({error.strerror}).") from None
+
+
+def require_present(folder: Path | None, settings: Mapping[str, Any]) -> None:
+    for name, value in settings.items():
+        if isinstance(value, str) and is_upload(folder, value) and not Path(value).exists():
+            raise InputError(
+                f"{name}: that upload is gone. One is removed after a run with keep_text=false, and when it is long "
+                "unused. Upload the file again.",
+                field=name,
+            )
 
 
 def is_upload(folder: Path | None, value: str) -> bool:

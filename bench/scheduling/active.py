@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from bench.config.data_dir import Home
 from bench.config.load import Config
 from bench.history.record import record
+from bench.history.retention import remove_uploads
 from bench.regressions import detect
 from bench.runner import kept
 from bench.runner.locks import RETRY_SECONDS
@@ -115,6 +116,7 @@ class ActiveRuns:
         self._spool.discard(run.run_id)
         self.progress.pop(run.run_id, None)
         log.info("%s (%s): %s", run.benchmark, run.run_id, outcome.error or outcome.status)
+        remove_uploads(self._db, self._home, self._config())
         detect.after_run(self._db, self._config(), run.workload_id)
 
     def _end_abandoned(self, run: Run) -> None:

@@ -6,7 +6,7 @@ from datetime import date
 
 from bench.config.data_dir import Home
 from bench.config.load import Config
-from bench.history.retention import prune
+from bench.history.retention import prune, remove_uploads
 from bench.regressions import detect
 from storage.database import Database
 from storage.queries import queue
@@ -32,8 +32,9 @@ class Maintenance:
         # Set first, so that a failure cannot keep the queue from its turn.
         self._due = time.monotonic() + MAINTENANCE_SECONDS
         self._judge(config)
+        remove_uploads(self._db, self._home, config)
         if config.keep_raw_days and self._pruned_on != now().date():
-            prune(self._db, self._home, config.keep_raw_days)
+            prune(self._db, self._home, config, config.keep_raw_days)
             self._pruned_on = now().date()
 
     def _judge(self, config: Config) -> None:

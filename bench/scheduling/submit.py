@@ -10,6 +10,7 @@ from bench.config.allowlist import anchored, has_undeclared_model, require_decla
 from bench.config.benchmarks import checked_settings
 from bench.config.load import Config
 from bench.config.toml_tables import NAME
+from bench.config.uploads import require_present
 from bench.importers.inputs import READERS
 from bench.runner.checkout import require_commit
 from bench.runner.spec import Resources, RunSpec, typed_settings
@@ -59,6 +60,7 @@ def resolve(request: RunRequest, config: Config, origin: Origin) -> RunSpec:
     values, stated = as_json(settings), [each.settings for each in config.benchmarks.values()]
     if origin in _UNTRUSTED:
         require_declared(type(settings), values, stated, config.uploads)
+    require_present(config.uploads, values)
     # A re-run may be of a remote caller's run, and the model may have changed since.
     confined = origin in (*_UNTRUSTED, "rerun") and has_undeclared_model(type(settings), values, stated)
     needs = parse_settings(Needs, base.needs | request.needs | ({"worker": request.worker} if request.worker else {}))

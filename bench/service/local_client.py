@@ -163,6 +163,7 @@ class LocalClient(Client):
         if not RUN_ID.fullmatch(run.run_id):
             raise InputError(f"{run.run_id!r} is no run id.")
         stored = record(self._db, run, outcome)
+        retention.remove_uploads(self._db, self.home, self.config())
         detect.after_run(self._db, self.config(), stored.workload_id)
         return self.get_run(run.run_id)
 
@@ -261,7 +262,7 @@ class LocalClient(Client):
 
     def prune(self, keep_days: int, *, dry_run: bool = False) -> records.Pruned:
         days = parse_days("keep_days", keep_days)
-        return records.Pruned(**retention.prune(self._db, self.home, days, dry_run=dry_run))
+        return records.Pruned(**retention.prune(self._db, self.home, self.config(), days, dry_run=dry_run))
 
     # For the pages alone
 

@@ -1,12 +1,37 @@
 """Removes the raw records of old runs. Their results, checks, conclusions and alerts stay."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime
 
 from storage.database import AMONG, Database
 from storage.records import CONCLUSION, PENDING
 
 _AMONG = f"run_id {AMONG}"
+
+
+@dataclass(frozen=True)
+class UploadUse:
+    name: str  # its path within the folder of uploads
+    queued_at: datetime  # of the last run or experiment that names it
+    keeps_text: bool  # whether that one does
+    is_needed: bool  # by one that has not ended
+
+
+def upload_uses(db: Database) -> list[UploadUse]:
+    query = rf"""
+        WITH naming AS (
+            SELECT settings::VARCHAR AS text, queued_at, (settings ->> 'keep_text') IS DISTINCT FROM 'false' AS keeps,
+                   status IN {PENDING} AS is_needed FROM store.runs
+            UNION ALL
+            SELECT concat(plan, variants), queued_at, true, true FROM store.experiments WHERE status = 'running'
+        )
+        SELECT name, max(queued_at) AS queued_at, arg_max(keeps, queued_at) AS keeps_text,
+               bool_or(is_needed) AS is_needed
+        FROM (SELECT *, unnest(regexp_extract_all(text, '/uploads/([0-9a-f]{{12}}/[\w.-]+)', 1)) AS name FROM naming)
+        GROUP BY name
+    """
+    return db.select(UploadUse, query)
 
 
 def prunable(db: Database, before: datetime) -> list[str]:

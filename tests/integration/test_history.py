@@ -142,7 +142,8 @@ def test_pruning_keeps_results_conclusions_and_the_pin(service, tiny):
     pin, old = (store_run(db, night, suite="numerics", **small) for night in range(2))
     service.home.log(old.run_id).touch()
     kept = history.results(db, old.run_id), runs.conclusions(db, old.run_id)
-    assert prune(db, service.home, 1, dry_run=True) == prune(db, service.home, 1) != prune(db, service.home, 1)
+    pruned = [prune(db, service.home, service.config, 1, dry_run=dry_run) for dry_run in (True, False, False)]
+    assert pruned[0] == pruned[1] != pruned[2]
     assert (history.results(db, old.run_id), runs.conclusions(db, old.run_id)) == kept
     assert (runs.samples(db, old.run_id), service.home.log(old.run_id).exists()) == ([], False)
     new = store_run(db, (now() - FIRST_NIGHT).days, suite="numerics", **small)
