@@ -9,6 +9,7 @@ from typing import NamedTuple
 from scipy.special import betainc, betaincinv
 
 from bench.analysis.contrasts import ALPHA, TOO_FEW, Contrast, Scale
+from bench.analysis.shifts import Shift
 from storage.records import Verdict
 
 NOTABLE_RISE = 0.01  # a rate that is this much higher is never called the same, however few the requests were
@@ -66,6 +67,15 @@ def of_failures(
         verdict = "same" if rise > -NOTABLE_RISE else "no worse"
     is_suspect = verdict == "inconclusive" and rise > margin and (p_more <= ALPHA / 2 or low > margin or not old.failed)
     return Contrast(verdict, old.rate, new.rate, low, high, is_suspect=is_suspect)
+
+
+def with_counting_error(shift: Shift, before: Sequence[Count], after: Sequence[Count]) -> Shift:
+    """Its interval is at least that of the counts. Runs that all have the same rate, such as 0, show no spread."""
+    if not before or not after or shift.low is None or shift.high is None:
+        return shift
+    old, new, change = _total(before), _total(after), shift.after - shift.before
+    low, high = (change + end - (new.rate - old.rate) for end in _interval(old, new, ALPHA))
+    return replace(shift, low=min(shift.low, low), high=max(shift.high, high))
 
 
 def turned(contrast: Contrast, sign: int) -> Contrast:

@@ -8,9 +8,10 @@ from datetime import datetime
 
 from bench.analysis.changes import MIN_CHANGE
 from bench.analysis.distances import Distance
+from bench.analysis.failures import count_of, with_counting_error
 from bench.analysis.machines import Machines, Span, factors, judge_in_turns
 from bench.analysis.outputs import judge_invariant, judge_magnitude, judge_rate
-from bench.analysis.shifts import Observation, Shift
+from bench.analysis.shifts import WINDOW, Observation, Shift
 from bench.analysis.timings import Rule
 from bench.config.load import Config
 from bench.spec.registry import find_metric, metric_of
@@ -78,6 +79,8 @@ def judge_workload(
         restarts = list(_restarts(latest, series, metric, stored))
         measured_on = Machines([names.get(point.run_id) for point in counted], spans)
         shifts = _shifts(observations, measured_on, metric, rule_for(benchmark, metric, config, timings), restarts)
+        if shifts and metric.guard == "errors":
+            shifts = list(_with_counts(db, series, metric, counted, shifts))
         judged[key] = JudgedSeries(series, metric, counted, shifts, is_cut=len(points) == MAX_POINTS)
     return [judged[key] for key in wanted if key in judged]
 
@@ -114,6 +117,20 @@ def _observations(
         Observation(point.started_at.timestamp(), sign * value, not point.is_confirmation, cases.get(point.run_id, {}))
         for point, value in zip(points, values, strict=True)
     ]
+
+
+def _with_counts(
+    db: Database, series: Series, metric: Metric, points: Sequence[PointRun], shifts: Sequence[Shift]
+) -> Iterator[Shift]:
+    """For a share of requests: each shift's interval allows for how few requests its two levels rest on."""
+    stored = history.points(db, series.series_id, confirmations=True)
+    by_run = {each.run_id: count_of(each.value, each.n, metric.sign) for each in stored}
+    counts = [by_run.get(point.run_id) for point in points]
+    for shift in shifts:
+        start = max((each.index for each in shifts if each.index < shift.index), default=0)
+        stop = min((each.index for each in shifts if each.index > shift.index), default=len(points))
+        before, after = counts[start : shift.index][-WINDOW:], counts[shift.index : stop][:WINDOW]
+        yield with_counting_error(shift, [*filter(None, before)], [*filter(None, after)])
 
 
 def _restarts(latest: Run, series: Series, metric: Metric, stored: Sequence[Alert]) -> Iterator[float]:
