@@ -19,8 +19,8 @@ import numpy as np
 from bench.engines.servers.traffic import START_GAP_SECONDS, poisson_arrivals
 from bench.spec.servers import MAX_CONCURRENCY
 from bench.spec.settings import AUTO, parse_settings
+from bench.suites.throughput.served.brake import Brake
 from bench.suites.throughput.served.capacity.arrivals import typical_arrivals
-from bench.suites.throughput.served.capacity.brake import Brake
 from bench.suites.throughput.served.capacity.estimate import Capacity, capacity_of
 from bench.suites.throughput.served.capacity.search import Search
 from bench.suites.throughput.served.loads import LOAD, Load, RequestSamples

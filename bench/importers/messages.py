@@ -1,11 +1,14 @@
 """Chat messages as OpenAI's API and ShareGPT write them, and the turns of a conversation."""
 
+import math
 from itertools import groupby
 from typing import Any
 
 from bench.spec.errors import InputError
 
 Message = dict[str, Any]
+
+TOKEN_BYTES = 4  # of UTF-8, as is usual for English. A count that needs no tokenizer is the same work on every model.
 
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function")}
 _ROLES |= {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot"), "assistant")
@@ -37,6 +40,28 @@ def _is_part(part: object) -> bool:
     return isinstance(part, dict) and "type" in part and (part["type"] != "text" or isinstance(part.get("text"), str))
 
 
+def reply_tokens(messages: list[Message]) -> list[int]:
+    """About how long the recorded reply to each of `as_turns` is. 0 where it has no text."""
+    sizes: list[int] = []
+    is_asked = False
+    for is_reply, group in groupby(messages, lambda message: message["role"] == "assistant"):
+        own = list(group)
+        if not is_reply and (is_asked := any(message["role"] == "user" for message in own)):
+            sizes.append(0)
+        elif is_reply and is_asked:
+            sizes[-1] = math.ceil(sum(len(_text(message).encode(errors="replace")) for message in own) / TOKEN_BYTES)
+    return [] if _has_results(messages) else sizes
+
+
+def _text(message: Message) -> str:
+    content = message["content"] or ""
+    return content if isinstance(content, str) else "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _has_results(messages: list[Message]) -> bool:
+    return any(message["role"] in ("tool", "function") for message in messages)
+
+
 def as_turns(messages: list[Message], unsent: list[str]) -> list[list[Message]]:
     """What each request of the conversation adds. The recorded replies are left out, since the server makes its own.
 
@@ -44,7 +69,7 @@ def as_turns(messages: list[Message], unsent: list[str]) -> list[list[Message]]:
     """
     if any(message["role"] == "assistant" for message in messages):
         unsent.append("recorded replies")
-    if any(message["role"] in ("tool", "function") for message in messages):
+    if _has_results(messages):
         last = max(index for index, message in enumerate(messages) if message["role"] != "assistant")
         return [messages[: last + 1]]
     turns: list[list[Message]] = []

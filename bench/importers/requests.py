@@ -1,8 +1,9 @@
 """Users' traffic. A row is a request or a conversation: a prompt, messages, an OpenAI batch line, ShareGPT or turns.
 
 A row that is read has an `id` and the `prompt` of its first request: text, token ids or messages. It may have `later`
-(the messages that each later turn adds), `output_tokens`, `fields` of the body, `raw` (it was meant for plain
-completions), a `category` and UNSENT. A row with only text is read as `read_prompts` reads it.
+(the messages that each later turn adds), `output_tokens`, `reply_tokens` (the lengths of its recorded replies),
+`fields` of the body, `raw` (it was meant for plain completions), a `category` and UNSENT. A row with only text is read
+as `read_prompts` reads it.
 """
 
 import json
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.importers.large_json import is_large, sampled_rows
-from bench.importers.messages import Message, as_turns, read_messages
+from bench.importers.messages import Message, as_turns, read_messages, reply_tokens
 from bench.importers.numbers import parse_number
 from bench.importers.tables import Row, column_name, read_rows
 from bench.spec.common import MAX_TOKENS
@@ -116,7 +117,8 @@ def _request(cells: dict[str, Any], *, is_body: bool, mark: str) -> dict[str, An
     """Takes what it uses out of `cells`, and names the rest."""
     unsent: list[str] = []
     is_raw = _is_for_completions(cells)
-    turns = _turns(cells, unsent, is_body)
+    recorded: list[int] = []
+    turns = _turns(cells, unsent, recorded, is_body)
     if not turns:
         return {}
     prompt, *later = turns
@@ -133,7 +135,9 @@ def _request(cells: dict[str, Any], *, is_body: bool, mark: str) -> dict[str, An
         json.dumps(found, allow_nan=False)
     except (TypeError, ValueError):
         raise InputError("the request has a value that JSON cannot hold, such as NaN, a date or bytes.") from None
-    expected_by(fields)  # which refuses a schema that cannot be used
+    # This also refuses a schema that cannot be used. JSON and calls of tools would be cut off at a recorded length.
+    if not expected_by(fields) and not length and any(recorded):
+        found["reply_tokens"] = [min(each, MAX_TOKENS) for each in recorded]
     return found | {"raw": is_raw and isinstance(prompt, str), UNSENT: list(dict.fromkeys(unsent))}
 
 
@@ -146,8 +150,8 @@ def _is_for_completions(cells: dict[str, Any]) -> bool:
     return not route.endswith("/chat/completions")
 
 
-def _turns(cells: dict[str, Any], unsent: list[str], is_body: bool) -> list[Any]:
-    """The first prompt, and the messages that each later turn adds."""
+def _turns(cells: dict[str, Any], unsent: list[str], recorded: list[int], is_body: bool) -> list[Any]:
+    """The first prompt, and the messages that each later turn adds. `recorded` gets the lengths of their replies."""
     lists = ("messages", *_CONVERSATIONS)  # beside a prompt, such a column may as well hold an id or a count
     present = [name for name in _PROMPTS if name in cells]
     if not present:
@@ -174,6 +178,7 @@ def _turns(cells: dict[str, Any], unsent: list[str], is_body: bool) -> list[Any]
         first = next((index for index, each in enumerate(messages, 1) if each["role"] == "user"), 0)
         return [messages[:first], *([each] for each in messages[first:])] if first else []
     if is_conversation or (messages[-1]["role"] == "assistant" and not is_body):
+        recorded += reply_tokens(messages)
         return as_turns(messages, unsent)
     return [messages]
 

@@ -199,11 +199,31 @@ def json_values(text: str, *, among_logs: bool = False) -> Iterator[tuple[int, A
 
 def _json(text: str, keys: Collection[str], is_lines: bool) -> Iterator[tuple[str, object]]:
     """A list, an object around one list of objects, or one value after another."""
-    values = [(f"line {line}", value) for line, value in json_values(limits.few_lines(text))]
+    values = list(json_values(limits.few_lines(text)))
     only = values[0][1] if len(values) == 1 else None
+    if isinstance(only, list) and (lines := _item_lines(text, values[0][0], len(only))):
+        return ((f"line {line}", value) for line, value in zip(lines, only, strict=True))
     if isinstance(only, dict):
         only = _wrapped(only, keys, is_lines)
-    return ((f"row {n}", value) for n, value in enumerate(only, 1)) if isinstance(only, list) else iter(values)
+    if isinstance(only, list):
+        return ((f"row {n}", value) for n, value in enumerate(only, 1))
+    return ((f"line {line}", value) for line, value in values)
+
+
+def _item_lines(text: str, line: int, count: int) -> list[int]:
+    """Where each item of the list that opens on that line starts. It is empty if two items share a line."""
+    decoder, position, lines = json.JSONDecoder(), 0, list[int]()
+    for _ in range(line - 1):
+        position = text.index("\n", position) + 1
+    counted, position = position, text.index("[", position)
+    for _ in range(count):
+        start = _skip_space(text, _skip_space(text, position) + 1)  # past the bracket or a comma
+        line, counted = line + text.count("\n", counted, start), start
+        if line in lines[-1:]:
+            return []
+        lines.append(line)
+        position = decoder.raw_decode(text, start)[1]
+    return lines if count > 1 or "\n" in text.strip() else []
 
 
 def _wrapped(outer: dict[str, Any], keys: Collection[str], is_lines: bool) -> list[Any] | None:

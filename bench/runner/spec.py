@@ -120,7 +120,7 @@ class RunSpec:
     def is_search(self) -> bool:
         """Whether the run searches for its own loads."""
         settings = declared(type(self.settings)).values()
-        return any(each.takes_auto and AUTO in getattr(self.settings, each.name) for each in settings)
+        return any(each.many and each.takes_auto and AUTO in getattr(self.settings, each.name) for each in settings)
 
     def job(self) -> Job:
         """What the run's own process is told."""

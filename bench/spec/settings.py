@@ -21,7 +21,8 @@ File = Literal["prompts", "requests", "trace", "problems", "corpus", "queries", 
 Reach = Literal["model", File, "declared", "trust"]
 FILES = typing.get_args(File)
 
-# In place of a sweep's values, for a setting of the type `tuple[int | Auto, ...]`: the run searches for them.
+# In place of a sweep's values, for a setting of the type `tuple[int | Auto, ...]`: the run searches for them. For
+# one of the type `int | Auto`, the run picks the value.
 Auto = Literal["auto"]
 AUTO: Auto = "auto"
 
@@ -67,7 +68,7 @@ class Setting:
         if self.normalise:
             return self.normalise(value)
         if not self.many:
-            return self._parse_item(value)
+            return AUTO if self.takes_auto and str(value).strip().lower() == AUTO else self._parse_item(value)
         if isinstance(value, str):
             self._require_clear_commas(value.strip())
             value = [item for item in value.strip().strip("[]").split(",") if item.strip()]
@@ -101,7 +102,7 @@ class Setting:
         if item is None:
             wanted = _WANTED[self.item_type] + (" or a list of them" if self.many else "")
             wanted += ", or auto" if self.takes_auto else ""
-            example = f", such as {as_text(self.default)}" if self.default not in ("", ()) else ""
+            example = f", such as {as_text(self.default)}" if self.default not in ("", (), AUTO) else ""
             raise InputError(f"{self.name} must be {wanted}{example}; got {value!r}.")
         if self.choices and item not in self.choices:
             raise unknown(self.name, item, self.choices)

@@ -135,3 +135,19 @@ def test_the_seed_is_part_of_the_series_key_if_it_picks_the_rows(tmp_path, reque
     with mock_server() as server:
         events = measure(server, prompts=write_rows(tmp_path, ["a", "b", "c"]), requests=requests, seed=5)
     assert [each.identity for each in only(Resolved, events) if "sample_seed" in each.identity] == identity
+
+
+@pytest.mark.parametrize(("given", "asked"), [(None, [10, 3]), (5, [5, 5])])
+def test_a_turn_is_as_long_as_its_recorded_reply_unless_output_tokens_is_given(tmp_path, given, asked):
+    said = [("human", "Why?"), ("gpt", "x" * 40), ("human", "And?"), ("gpt", "x" * 12)]
+    path = write_rows(tmp_path, [{"conversations": [{"from": name, "value": text} for name, text in said]}])
+    with mock_server() as server:
+        measure(server, prompts=path, concurrency=1, requests=2, output_tokens=given)
+    assert [body["max_tokens"] for body in server.bodies[-2:]] == asked
+
+
+def test_a_file_without_recorded_replies_stays_on_the_series_of_64_tokens(tmp_path):
+    path = write_rows(tmp_path, [{"prompt": "Why?"}])
+    with mock_server(most_tokens=2) as server:
+        events = measure(server, prompts=path, concurrency=1, requests=1, output_tokens=None)
+    assert (resolved(events)["output_tokens"], server.bodies[-1]["max_tokens"]) == (64, 64)

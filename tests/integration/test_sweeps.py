@@ -94,6 +94,22 @@ def test_a_launched_server_that_dies_half_way_leaves_the_finished_loads_their_re
     assert any("stopped by itself" in warning for warning in report["warnings"])
 
 
+def test_a_sweep_that_runs_out_of_time_keeps_its_finished_loads():
+    with mock_server() as server:
+        server.fault = lambda _: "hang" if server.most_open > 1 else None
+        server.seconds = 0.05
+        events = measure(server, concurrency=[1, 4], requests=4, timeout_s=6, max_ttft_ms=60_000)
+    assert (levels(events, "ttft_ms"), result(events, "highest_concurrency").value) == ([1], 1)
+    (failed,) = (each for each in only(Check, events) if not each.passed)
+    assert (failed.name, "at prompt tokens 40, concurrency 4" in failed.message) == ("in_time", True)
+
+
+def test_a_rate_that_piles_up_is_given_up():
+    with mock_server(seconds=0.02) as server:
+        events = measure(server, concurrency=1, rate=200, requests=5000)
+    assert (result(events, "kept_up").value, len(server.bodies) < 1000) == (0, True)
+
+
 def test_speculative_keeps_the_concurrencies_below_an_overload():
     with (
         imitation("sglang", drafting=True) as drafting,
@@ -205,6 +221,13 @@ def store_night(db, night, results):
         FIRST_NIGHT + timedelta(days=night),
     )
     record_and_judge(db, replace(run, queued_at=at), Outcome("succeeded", None, at, at, "w", results), NO_CONFIG)
+
+
+def test_an_alert_on_errors_after_none_has_the_interval_of_its_counts(db):
+    for night in range(12):
+        store_night(db, night, [Result("error_rate", 0.05 * (night >= 6), n=100, params={"concurrency": 1})])
+    (alert,) = alerts.still_open(db)
+    assert (alert.change_low, alert.change_high) == pytest.approx((0.034, 0.070), abs=0.002)  # 30 of 600, after 0 of 600
 
 
 def test_a_server_that_newly_falls_behind_raises_an_alert(db):

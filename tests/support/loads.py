@@ -3,7 +3,7 @@
 import json
 from itertools import count
 
-from bench.spec.events import Resolved
+from bench.spec.events import Caution, Resolved
 from bench.spec.servers import Server
 from bench.suites.throughput.served.settings import Settings
 from bench.suites.throughput.served.summary import summarise
@@ -37,6 +37,10 @@ def shop_talks(folder, turns=1, size=4):
 
 def resolved(events):
     return {name: value for each in only(Resolved, events) for name, value in each.settings.items()}
+
+
+def disturbances(events):
+    return [caution.message for caution in only(Caution, events) if caution.disturbed]
 
 
 def every(period, fault, hits=1):

@@ -72,7 +72,28 @@ def read(tmp_path_factory):
 )
 def test_a_row_is_read_as_its_request(read, row, expected):
     (found,) = read(row)
-    assert {name: value for name, value in found.items() if name not in ("id", UNSENT)} == expected
+    assert {name: value for name, value in found.items() if name not in ("id", "reply_tokens", UNSENT)} == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "lengths"),
+    [
+        (share_gpt(("gpt", "Hi."), ("human", "A?"), ("gpt", "x" * 400), ("human", "B?"), ("gpt", "é" * 9)), [100, 5]),
+        ({"messages": [RULES, ASKED, ANSWER, ANSWER, RULES, ANSWER, AGAIN, ANSWER]}, [2, 1]),
+        ({"turns": [ASKED, ANSWER, AGAIN]}, [1, 0]),
+        ({"messages": [ASKED, ANSWER], "max_tokens": 7}, None),
+        ({"messages": [ASKED, ANSWER], "tools": TOOLS}, None),
+        ({"messages": [ASKED, CALL, RESULT, ANSWER]}, None),
+    ],
+)
+def test_recorded_replies_give_their_lengths(read, row, lengths):
+    assert read(row)[0].get("reply_tokens") == lengths
+
+
+@pytest.mark.parametrize(("indent", "place"), [(1, "line 5"), (None, "row 2")])
+def test_an_error_in_a_json_list_names_the_line_where_that_tells_the_row(read, indent, place):
+    with pytest.raises(InputError, match=f"{place}: max_tokens"):
+        read(name="r.json", content=json.dumps([{"prompt": "[a],"}, {"prompt": "b", "max_tokens": 0}], indent=indent))
 
 
 def test_a_table_holds_messages_and_tools_as_json(read):

@@ -8,8 +8,8 @@ import pytest
 
 from bench.spec.errors import InputError
 from bench.spec.settings import parse_settings
+from bench.suites.throughput.served.brake import Brake
 from bench.suites.throughput.served.capacity.arrivals import typical_arrivals
-from bench.suites.throughput.served.capacity.brake import Brake
 from bench.suites.throughput.served.capacity.edge import Evidence, locate
 from bench.suites.throughput.served.capacity.results import search_results
 from bench.suites.throughput.served.capacity.search import Search
@@ -109,6 +109,30 @@ def test_a_load_ends_once_it_is_known_to_be_too_much(utilisation, least, most):
     brake = Brake(settings_for("rate"), 2000, FOUR.reply_s)
     load = FOUR.serve({"rate": utilisation * FOUR.top_rate, "requests": 2000}, 0.03, random.Random(0), brake)
     assert least <= len(load.requests) <= most
+
+
+@pytest.mark.parametrize(("utilisation", "is_given_up"), [(0.9, False), (1.5, True)])
+def test_a_sweep_gives_up_a_growing_backlog_and_not_missed_limits(utilisation, is_given_up):
+    brake = Brake(Settings(url="u", rate=(1.0,), max_ttft_ms=1), 1000, FOUR.reply_s)
+    load = FOUR.serve({"rate": utilisation * FOUR.top_rate, "requests": 1000}, 0.03, random.Random(0), brake)
+    assert (len(load.requests) < 1000) == is_given_up
+
+
+def test_long_replies_that_are_still_coming_are_no_backlog():
+    """Every other reply has 2,000 tokens and the rest 20, on a server that takes any number at once."""
+    brake = Brake(settings_for("rate"), 5000, 0.2, long_tokens=2000)
+    lengths = {number / 100: 2000 if number % 2 else 20 for number in range(5000)}
+    for now, tokens in sorted([*((at, 0) for at in lengths), *((at + n / 100, n) for at, n in lengths.items())]):
+        if tokens:
+            request = {"failed": 0, "wait_ms": 0, "ttft_ms": 0, "e2e_ms": 10 * tokens, "chunks": tokens}
+            brake.end(now, request)
+        else:
+            assert not brake.arrived(now)
+
+
+def test_a_loose_limit_leaves_room_for_the_queue_that_a_short_load_cannot_show():
+    found, _ = searched(FOUR, "rate", max_ttft_ms=3000, requests=100)
+    assert result(found, "highest_rate").value == pytest.approx(9.5, rel=0.04)  # it is saturated at 10
 
 
 def test_a_server_that_stops_replying_is_not_sent_the_whole_load():

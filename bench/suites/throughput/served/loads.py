@@ -11,10 +11,12 @@ from storage.records import Params, Sample
 
 # The arms of the samples: one case for each request, gaps drawn from them all, and the load as a whole.
 REQUEST, GAP, LOAD = "request", "gap", "load"
+OUT_OF_TIME = "out_of_time"  # the arm of one sample, at the load for which the run had no time left
 
 OF_SEARCH = ("step", "requests")  # the parameters that a search adds to each of its points
 
 RequestSamples = dict[str, float]
+Readings = dict[str, float | None]  # of a load as a whole
 
 
 @dataclass
@@ -72,7 +74,7 @@ def named(point: Params) -> Params:
 
 def by_load(samples: Sequence[Sample]) -> list[Load]:
     loads: dict[str, Load] = {}
-    for sample in (each for each in samples if each.arm != SERVER_GONE):
+    for sample in (each for each in samples if each.arm not in (SERVER_GONE, OUT_OF_TIME)):
         load = loads.get(key := point_label(sample.params)) or loads.setdefault(key, Load(sample.params))
         if sample.arm == REQUEST:
             load.by_case.setdefault(sample.case_id, {})[sample.metric] = sample.value

@@ -28,7 +28,7 @@ def outcome(load: Load) -> Outcome:
     """
     if "rate" not in load.point:
         return "kept up"
-    if load.overall("piled_up"):  # a search gave it up for that
+    if load.overall("piled_up"):  # it was given up for that
         return "fell behind"
     span, tokens = span_in_replies(load), _later_tokens(load)
     grown = growth(load)

@@ -1,10 +1,12 @@
 """Load profiles. Each picks its next load from the result of the last, and sends nothing itself."""
 
+import random
 from dataclasses import dataclass
 from typing import Protocol
 
+from bench.engines.servers.traffic import poisson_arrivals
 from bench.spec.display import point_label
-from bench.suites.throughput.served.loads import Load
+from bench.suites.throughput.served.loads import Load, Readings
 from bench.suites.throughput.served.settings import Settings
 from storage.records import Params
 
@@ -12,6 +14,12 @@ from storage.records import Params
 class Profile(Protocol):
     def next_point(self, last: Load | None) -> Params | None:
         """`last` is None at first. The answer is None when the profile has ended."""
+
+    def arrivals(self, point: Params, sessions: int, rate: float) -> list[float]:
+        """The seconds at which that many sessions start, at `rate` sessions a second."""
+
+    def readings(self, point: Params) -> Readings:
+        """What the profile knows about one of its loads, to be stored with it."""
 
 
 @dataclass
@@ -25,6 +33,12 @@ class Sweep:
         if not self.points or (last and is_overloaded(self.settings, last)):
             return None
         return self.points.pop(0)
+
+    def arrivals(self, point: Params, sessions: int, rate: float) -> list[float]:
+        return poisson_arrivals(sessions, rate, random.Random(self.settings.seed))
+
+    def readings(self, point: Params) -> Readings:
+        return {}
 
 
 def sweeps(settings: Settings, max_concurrency: int) -> list[list[Params]]:

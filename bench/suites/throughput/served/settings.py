@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from bench.spec.common import MAX_REQUESTS, MAX_TOKENS, output_tokens_setting
+from bench.spec.common import MAX_REQUESTS, MAX_TOKENS
 from bench.spec.errors import InputError, at
 from bench.spec.schemas import expected_by
 from bench.spec.servers import MAX_CONCURRENCY, ServedSettings
@@ -15,6 +15,7 @@ from storage.records import Params
 
 MIN_REQUESTS = 20  # the fewest that have a 95th percentile
 REQUESTS_PER_USER = 5
+USUAL_TOKENS = 64
 ARRIVAL_SECONDS = 20
 FEWEST_TO_GIVE_UP = 100  # requests, of which too many must fail before a load that only its time bounds is given up
 TIMEOUT_SHARE = 0.9  # of timeout_s, which a trace may take. The rest is for starting and for the last replies.
@@ -68,7 +69,14 @@ class Settings(ServedSettings):
     prompt_tokens: tuple[int, ...] = setting(
         (128,), Role.PARAMETER, "Lengths of synthetic prompts, the template included.", minimum=1, maximum=MAX_TOKENS
     )
-    output_tokens: int = output_tokens_setting(64, "Tokens to ask for, where a row gives no length.")
+    output_tokens: int | Auto = setting(  # noqa: RUF009  # the value is immutable
+        AUTO,
+        Role.IDENTITY,
+        "Tokens to ask for, where a row gives no length. auto: about as many as its recorded reply has, or else "
+        f"{USUAL_TOKENS}.",
+        minimum=1,
+        maximum=MAX_TOKENS,
+    )
     prompt_tokens_stdev: float = _deviation("synthetic prompts' lengths, around prompt_tokens")
     output_tokens_stdev: float = _deviation("the tokens to ask for, around output_tokens")
     length_distribution: str = setting(
@@ -125,6 +133,8 @@ class Settings(ServedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not self.prompts:  # only a file has recorded replies
+            object.__setattr__(self, "output_tokens", self.usual_tokens)
         self._check_trace()
         self._check_sources()
         with at("extra_body"):
@@ -188,6 +198,11 @@ class Settings(ServedSettings):
     def is_search(self) -> bool:
         return AUTO in (*self.rate, *self.concurrency)
 
+    @property
+    def usual_tokens(self) -> int:
+        """To ask for, where the traffic has no length of its own."""
+        return USUAL_TOKENS if self.output_tokens == AUTO else self.output_tokens
+
     def most_requests(self, point: Params) -> int:
         tokens = int(point.get("prompt_tokens", self.shared_prefix_tokens))
         return min(MAX_REQUESTS, MAX_PROMPT_TOKENS // max(tokens, 1))
@@ -196,7 +211,7 @@ class Settings(ServedSettings):
         if self.trace or self.prompts:  # their rows may have lengths of their own
             return 0
         prompt = longest(max(self.prompt_tokens), self.prompt_tokens_stdev, self.length_distribution)
-        return prompt + longest(self.output_tokens, self.output_tokens_stdev, self.length_distribution)
+        return prompt + longest(self.usual_tokens, self.output_tokens_stdev, self.length_distribution)
 
     def points(self, max_concurrency: int) -> list[Params]:
         """The lightest load first. A search has one point, whose load is auto."""

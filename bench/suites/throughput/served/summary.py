@@ -15,14 +15,14 @@ from bench.suites.throughput.served.by_turn import results_by_turn
 from bench.suites.throughput.served.capacity.results import search_results
 from bench.suites.throughput.served.cautions import cautions
 from bench.suites.throughput.served.dependence import independent
-from bench.suites.throughput.served.loads import LOAD, Load, by_load
+from bench.suites.throughput.served.loads import LOAD, OUT_OF_TIME, Load, by_load, named
 from bench.suites.throughput.served.overload import outcome
 from bench.suites.throughput.served.profiles import is_overloaded
 from bench.suites.throughput.served.rates import mean_open, per_second
 from bench.suites.throughput.served.settings import Settings
 from bench.suites.throughput.served.slo import within_limits
 from bench.suites.throughput.served.validity import validity_results
-from storage.records import Params, Result, Sample
+from storage.records import Check, Params, Result, Sample
 
 TAILS = (95, 99)
 UNKNOWN = Estimate(None, None, None, 0)
@@ -31,9 +31,11 @@ _TOO_SHORT = "the run was too short to show that the server keeps up"
 
 def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding]:
     loads = by_load(samples)
+    unfinished = next((sample.params for sample in samples if sample.arm == OUT_OF_TIME), None)
+    yield stayed_up(samples)
+    yield _in_time(unfinished)
     if settings.is_search:
         yield from _of_searches(settings, loads)
-        yield stayed_up(samples)
         return
     measured = [load for load in loads if not is_overloaded(settings, load)]
     for load in loads:
@@ -45,10 +47,20 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
             yield from results_by_turn(load)
             yield from summarise_power(load.whole, LOAD, load.point, load.point)
     yield from cautions(settings, measured)
-    yield stayed_up(samples)
     for sweep in () if settings.trace else _by_sweep(settings, loads):
         if settings.limits() or is_overloaded(settings, sweep[-1]):
-            yield from _highest_load(settings, sweep, gone_at(samples))
+            yield from _highest_load(settings, sweep, gone_at(samples) or unfinished)
+
+
+def _in_time(unfinished: Params | None) -> Check:
+    if unfinished is None:
+        return Check("in_time", True, "The run had time for all of its loads.")
+    return Check(
+        "in_time",
+        False,
+        f"The run's time ran out at {point_label(named(unfinished))}. The loads before it keep their results. Raise "
+        "timeout_s, or start earlier in the server's hours.",
+    )
 
 
 def _of_searches(settings: Settings, loads: list[Load]) -> Iterator[Finding]:
@@ -135,6 +147,7 @@ def _shares(settings: Settings, load: Load) -> Iterator[Result]:
 
 
 def _highest_load(settings: Settings, sweep: list[Load], gone: Params | None) -> Iterator[Finding]:
+    """`gone` is where the run ended early, if it did."""
     axis, limits, others = settings.axis, settings.limits(), settings.sweep_of(sweep[0].point)
     params = {**others, **limits, "min_within_limits": settings.min_within_limits}
     highest, ending = None, None

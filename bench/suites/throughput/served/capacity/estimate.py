@@ -7,12 +7,13 @@ from itertools import pairwise
 from statistics import fmean
 
 from bench.suites.throughput.served.capacity.edge import Belief, Evidence, locate
-from bench.suites.throughput.served.capacity.trial import PLATEAU, Trial
+from bench.suites.throughput.served.capacity.trial import LONG_ENOUGH, PLATEAU, Trial
 from bench.suites.throughput.served.settings import Settings
 
 # The standard error of the load that a trial stands for, times the root of its number of requests. Arrivals bunch.
 ARRIVALS_ERROR, USERS_ERROR, SERVED_ERROR = 0.5, 0.1, 0.3
-DOUBTFUL_ERROR = 0.2  # of a load that was too short to fill the server, twice
+UNEVEN_ERROR = 2.0  # the same for each unit of unevenness, since long replies bunch too
+DOUBTFUL_ERROR = 0.2  # of a load that was too short to fill the server
 EMPTY_START = 0.04  # each load starts with an empty queue, which near saturation flatters a rate by up to this share
 NEARLY_ALL = 0.9  # of the top throughput
 NEARLY_SATURATED = 0.95
@@ -94,12 +95,15 @@ def _with_room_for_bursts(settings: Settings, trials: Sequence[Trial], top_rate:
 def _of_arrivals(trial: Trial, is_at_saturation: bool) -> Evidence:
     if not trial.was_full:
         return Evidence(trial.load, "below", DOUBTFUL_ERROR)
+    uneven = UNEVEN_ERROR * trial.unevenness
     if trial.is_saturated and trial.served:  # no limit holds above the rate that the server then served
-        error = math.hypot(SERVED_ERROR / math.sqrt(trial.requests), 0.01)
+        error = math.hypot(math.hypot(SERVED_ERROR, uneven) / math.sqrt(trial.requests), 0.01)
         return Evidence(min(trial.served, trial.load), "at" if is_at_saturation else "below", error, is_firm=True)
-    found = _verdict(trial, ARRIVALS_ERROR)
+    found = _verdict(trial, math.hypot(ARRIVALS_ERROR, uneven))
     if trial.gave_way:
         return found
+    if trial.requests < LONG_ENOUGH * (trial.reply_s or 0) * trial.load:
+        found = replace(found, error=max(found.error, DOUBTFUL_ERROR))
     return replace(found, load=trial.served or trial.load, strain=None if is_at_saturation else found.strain)
 
 

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from statistics import median
 
+from bench.suites.throughput.served.capacity.arrivals import typical_arrivals
 from bench.suites.throughput.served.capacity.estimate import (
     QUEUEING,
     WELL_APART,
@@ -12,14 +14,15 @@ from bench.suites.throughput.served.capacity.estimate import (
     plateau,
 )
 from bench.suites.throughput.served.capacity.trial import Trial, trial_of
-from bench.suites.throughput.served.loads import Load
+from bench.suites.throughput.served.loads import Load, Readings
 from bench.suites.throughput.served.settings import LOWEST_RATE, MIN_REQUESTS, REQUESTS_PER_USER, Settings
 from storage.records import Params
 
 MOST_LOADS, MOST_WARM_LOADS = 10, 5
 NEAR = 0.15  # a load within this share of the capacity is at the edge
 FEWEST_AT_EDGE = 4
-CLOSE_ENOUGH, WARM_CLOSE_ENOUGH = 0.03, 0.12  # half of the interval, as a share of the capacity
+# Half of the interval, as a share of the capacity: in general, once it has moved from the last, and if it has not.
+CLOSE_ENOUGH, MOVED_CLOSE_ENOUGH, STAYED_CLOSE_ENOUGH = 0.03, 0.07, 0.24
 FIRST, LIGHTEST = 0.7, 0.02  # arrivals in the time of one reply
 LEAP = 5  # the factor from one load to the next, while the edge is nowhere in sight
 WARM_STEPS = (1.08, 1.15, 1.5, 3)  # the factors before that, from the last capacity
@@ -27,6 +30,7 @@ SATURATING = 1.4  # times the capacity: a load at which the server shows all tha
 # At the edge, a load has so many requests, if they take no longer than the second figure, and at least the first.
 EDGE_REQUESTS, EDGE_SECONDS = 1000, (20, 60)
 FEWEST_EDGE_REQUESTS = 100
+UNEVEN_GROWTH, MOST_GROWTH = 8, 3  # with limits, a load grows by the first times the square of the replies' unevenness
 RAMP_REPLIES, EDGE_REPLIES = 5, 12  # arrivals last at least as long as so many replies, or a queue would not show
 
 
@@ -39,6 +43,8 @@ class Search:
     start: float | None = None  # the last capacity
     may_hold: bool = True  # false if even the idle server missed the limits, so that lighter loads are pointless
     most_seconds: float = math.inf  # of one load
+    turns: float = 1.0  # of a session, on average
+    idle: Readings = field(default_factory=dict)  # the idle server's pace
     trials: list[Trial] = field(default_factory=list)
 
     def next_point(self, last: Load | None) -> Params | None:
@@ -59,6 +65,13 @@ class Search:
             requests = min(requests, math.ceil(self.settings.duration_s * load))
         return {**self.shape, self.settings.axis: load, "step": len(self.trials) + 1, "requests": requests}
 
+    def arrivals(self, point: Params, sessions: int, rate: float) -> list[float]:
+        seed = self.settings.seed * MOST_LOADS + int(point["step"])
+        return typical_arrivals(sessions, rate, self.settings.min_within_limits, seed)
+
+    def readings(self, point: Params) -> Readings:
+        return self.idle | {"is_highest": 1.0 if point[self.settings.axis] == self.highest else None}
+
     def _times_tried(self, load: float) -> int:
         return sum(each.load == load for each in self.trials)
 
@@ -69,8 +82,8 @@ class Search:
             return len(self.trials) >= 3 and not any(each.served for each in self.trials)
         width = found.width
         if self.start and len(self.trials) >= MOST_WARM_LOADS:
-            has_stayed = abs(found.value / self.start - 1) <= NEAR and width <= 2 * WARM_CLOSE_ENOUGH
-            if has_stayed or width <= WARM_CLOSE_ENOUGH:
+            has_stayed = abs(found.value / self.start - 1) <= NEAR and width <= STAYED_CLOSE_ENOUGH
+            if has_stayed or width <= MOVED_CLOSE_ENOUGH:
                 return True
         reach = NEAR * found.value if self.settings.rate else max(1, NEAR * found.value)
         at_edge = sum(abs(each.load - found.value) <= reach for each in evidence_of(self.settings, self.trials))
@@ -150,15 +163,18 @@ class Search:
         if not self.settings.rate:
             users = int(load)
             if is_probe:
-                return max(3 * users, 6)
+                return max(math.ceil(3 * self.turns) * users, 6)
             served = max((each.served or 0 for each in self.trials), default=users / self.reply_s)
             wanted = given or min(EDGE_REQUESTS / 4, EDGE_SECONDS[0] * served) if self.settings.limits() else given
-            return users * max(3 if given else REQUESTS_PER_USER, math.ceil(max(wanted, given or MIN_REQUESTS) / users))
-        reply_s = max([self.reply_s, *(each.reply_s or 0 for each in self.trials)])
+            each_user = 3 if given else math.ceil(REQUESTS_PER_USER * self.turns)
+            return users * max(each_user, math.ceil(max(wanted, given or MIN_REQUESTS) / users))
+        session_s = self.turns * max([self.reply_s, *(each.reply_s or 0 for each in self.trials)])
         if is_probe:
-            return math.ceil(max(MIN_REQUESTS if self.trials else MIN_REQUESTS / 2, RAMP_REPLIES * reply_s * load))
+            return math.ceil(max(MIN_REQUESTS if self.trials else MIN_REQUESTS / 2, RAMP_REPLIES * session_s * load))
         seconds = min(max(EDGE_REQUESTS / load, EDGE_SECONDS[0]), EDGE_SECONDS[1])
-        wanted = max(FEWEST_EDGE_REQUESTS, max(seconds, EDGE_REPLIES * reply_s) * load)
+        if self.settings.limits() and (held := [each.unevenness for each in self.trials if not each.gave_way]):
+            seconds *= min(1 + UNEVEN_GROWTH * median(held) ** 2, MOST_GROWTH)
+        wanted = max(FEWEST_EDGE_REQUESTS, max(seconds, EDGE_REPLIES * session_s) * load)
         return given or math.ceil(max(MIN_REQUESTS, min(wanted, self.most_seconds * load)))
 
 

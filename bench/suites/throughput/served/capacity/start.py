@@ -7,6 +7,7 @@ from bench.engines.servers.reply import Reply
 from bench.measure.context import Context
 from bench.suites.throughput.served.capacity.results import capacity_params
 from bench.suites.throughput.served.capacity.search import MOST_LOADS, Search
+from bench.suites.throughput.served.loads import Readings
 from bench.suites.throughput.served.records import measures
 from bench.suites.throughput.served.settings import HIGHEST_RATE, Settings
 from bench.suites.throughput.served.slo import is_good
@@ -16,8 +17,13 @@ IDLE_REQUESTS = 3
 SHARE_OF_TIMEOUT = 0.6  # that the loads of all searches may plan to take
 
 
-def begin_search(settings: Settings, bench: Context, shape: Params, idle: Sequence[Reply], searches: int) -> Search:
-    """`idle` are the replies to requests that were sent one at a time. The run makes so many `searches` in all."""
+def begin_search(
+    settings: Settings, bench: Context, shape: Params, idle: Sequence[Reply], searches: int, turns: float
+) -> Search:
+    """`idle` are the replies to requests that were sent one at a time. The run makes so many `searches` in all.
+
+    A session has so many `turns` on average.
+    """
     assert bench.server is not None
     key = f"highest_{settings.axis}", capacity_params(settings, shape)
     last = next((each.value for each in bench.previous if (each.metric, each.params) == key), None)
@@ -33,10 +39,12 @@ def begin_search(settings: Settings, bench: Context, shape: Params, idle: Sequen
         start=last or None,
         may_hold=any(is_good(each, settings.limits()) for each in requests),
         most_seconds=SHARE_OF_TIMEOUT * settings.timeout_s / MOST_LOADS / searches,
+        turns=turns,
+        idle=_idle_readings(idle),
     )
 
 
-def idle_readings(idle: Sequence[Reply]) -> dict[str, float | None]:
+def _idle_readings(idle: Sequence[Reply]) -> Readings:
     """Each load of the search is stored with these. The first reply is left out, since it warms the server up.
 
     Of prompts that are equally long, the quickest first token is the one that was least disturbed.

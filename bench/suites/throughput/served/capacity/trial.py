@@ -30,6 +30,7 @@ class Trial:
     at_work: float | None = None  # the users who were not waiting in the server's queue
     reply_s: float | None = None  # from the first token to the last
     was_full: bool = True  # false if latency rose without a queue, in a load so short that batches were still filling
+    unevenness: float = 0.0  # the standard deviation of the replies' times, over their mean
 
     @property
     def is_saturated(self) -> bool:
@@ -62,6 +63,7 @@ def trial_of(settings: Settings, load: Load) -> Trial:
         if min(_late_waits_ms(load)) > median(load.each("e2e_ms")) / 20:  # the queue no longer emptied
             served = min(served, while_queued(load) or served)
     tokens = load.each("output_tokens")
+    replying_ms = [request["e2e_ms"] - request["ttft_ms"] for request in load.succeeded]
     return Trial(
         size,
         count,
@@ -72,8 +74,9 @@ def trial_of(settings: Settings, load: Load) -> Trial:
         served,
         served * fmean(tokens) if served and len(tokens) == len(load.succeeded) else None,
         at_work,
-        median(request["e2e_ms"] - request["ttft_ms"] for request in load.succeeded) / 1000,
+        median(replying_ms) / 1000,
         gave_way != QUEUE or _was_full(load),
+        float(np.std(replying_ms)) / (fmean(replying_ms) + min(load.each("ttft_ms"))),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from bench.engines.servers.generation import Prompt
+from bench.spec.events import Correction
 from storage.records import Params
 
 
@@ -35,6 +36,13 @@ class Traffic(Protocol):
     def frame_tokens(self) -> int:
         """The tokens that the server's template adds to each prompt."""
 
+    @property
+    def mean_turns(self) -> float:
+        """Of a session."""
+
+    def size(self, point: Params) -> int:
+        """The turns of a load, or the most of them if its time bounds it."""
+
     def sessions(self, point: Params, count: int) -> Iterable[Session]:
         """The sessions of a new load, which have `count` turns in all.
 
@@ -44,3 +52,6 @@ class Traffic(Protocol):
 
     def warm_up(self, point: Params) -> Iterator[Turn]:
         """Requests like those of the latest load, without end."""
+
+    def corrections(self) -> Iterable[Correction]:
+        """How the loads so far differ from those that earlier releases would have sent."""

@@ -40,6 +40,8 @@ async def traffic_for(settings: Settings, bench: Context, endpoint: Endpoint, co
         return await trace_traffic(settings, bench, endpoint, context)
     if not rows:
         return Synthetic(await source_for(endpoint), settings)
+    if not any("reply_tokens" in row for row in rows):
+        bench.emit(Resolved(settings={"output_tokens": settings.usual_tokens}))
     if total := rows[0].get(NOTES, {}).get("rows"):
         bench.warn(f"The file is large, so loads draw on {len(rows):,} of its {total:,} rows, taken at equal steps.")
     if settings.seed and len(rows) > (settings.requests or MIN_REQUESTS):  # another sample is other work

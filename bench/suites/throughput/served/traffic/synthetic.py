@@ -12,6 +12,7 @@ from bench.engines.servers.backends import Backend
 from bench.engines.servers.endpoint import Endpoint
 from bench.engines.servers.generation import Prompt
 from bench.spec.errors import RunError
+from bench.spec.events import Correction
 from bench.suites.throughput.served.settings import Settings
 from bench.suites.throughput.served.traffic.sampling import lengths
 from bench.suites.throughput.served.traffic.sessions import Session, Turn
@@ -87,6 +88,8 @@ Source = TokenIds | Text
 class Synthetic:
     """The traffic of a run without a file: single turns. Each load has a shared prefix of its own, if any."""
 
+    mean_turns = 1.0
+
     def __init__(self, source: Source, settings: Settings) -> None:
         self._source, self._settings = source.with_prefix(settings.shared_prefix_tokens), settings
         self.frame_tokens = source.frame_tokens
@@ -96,18 +99,24 @@ class Synthetic:
                 f"{self._source.least} tokens on this server. Raise prompt_tokens, or set api=completions."
             )
 
+    def size(self, point: Params) -> int:
+        return self._settings.requests_at(point)
+
     def sessions(self, point: Params, count: int) -> Iterator[Session]:
         settings, rng = self._settings, random.Random(self._settings.seed)
         source = self._source = self._source.with_prefix(settings.shared_prefix_tokens)
         shape, mean = settings.length_distribution, int(point["prompt_tokens"])
         prompts = lengths(mean, settings.prompt_tokens_stdev, shape, count, source.least, rng)
-        outputs = lengths(settings.output_tokens, settings.output_tokens_stdev, shape, count, 1, rng)
+        outputs = lengths(settings.usual_tokens, settings.output_tokens_stdev, shape, count, 1, rng)
         rng.shuffle(outputs)  # so that a long prompt says nothing of its reply
         return (Session((Turn(source.make(read), made),)) for read, made in zip(prompts, outputs, strict=True))
 
     def warm_up(self, point: Params) -> Iterator[Turn]:
         while True:
-            yield Turn(self._source.make(int(point["prompt_tokens"])), self._settings.output_tokens)
+            yield Turn(self._source.make(int(point["prompt_tokens"])), self._settings.usual_tokens)
+
+    def corrections(self) -> list[Correction]:
+        return []
 
 
 async def source_for(endpoint: Endpoint) -> Source:

@@ -11,7 +11,7 @@ from bench.engines.servers.generation import Prompt
 from bench.measure.context import Context
 from bench.spec.display import count, first_few, number
 from bench.spec.errors import RunError
-from bench.spec.events import Resolved, conclusion
+from bench.spec.events import Correction, Resolved, conclusion
 from bench.spec.job import NOTES, PLACE
 from bench.suites.throughput.served.settings import Settings
 from bench.suites.throughput.served.traffic.from_file import session_of
@@ -34,14 +34,18 @@ class TraceTraffic:
     source: Source
     settings: Settings
     context: int | None
+    mean_turns: float = 1.0  # its times pace it, and no search or rate reads this
 
     @property
     def frame_tokens(self) -> int:
         return self.source.frame_tokens
 
+    def size(self, point: Params) -> int:
+        return len(self.requests)
+
     def sessions(self, point: Params, count: int) -> Iterator[Session]:
         salt = secrets.token_hex(16)  # so that no other run has the same blocks
-        logged = [session_of(row, self.settings.output_tokens) for row in self.requests[:count] if "prompt" in row]
+        logged = [session_of(row, self.settings.usual_tokens) for row in self.requests[:count] if "prompt" in row]
         tagged = map(Tags(Prefixes.of(logged)).put_on, logged)
         for request in self.requests[:count]:
             turns = next(tagged).turns if logged else (self._made_up(request, salt),)
@@ -53,8 +57,11 @@ class TraceTraffic:
         while True:
             yield self._made_up({"prompt_tokens": length}, "")
 
+    def corrections(self) -> list[Correction]:
+        return []
+
     def _made_up(self, request: Request, salt: str) -> Turn:
-        output_tokens = request.get("output_tokens", self.settings.output_tokens)
+        output_tokens = request.get("output_tokens", self.settings.usual_tokens)
         return Turn(made_up_prompt(self.source, request, salt), output_tokens, is_made_up=True)
 
     def report(self, bench: Context, endpoint: Endpoint, exchanges: Sequence[Exchange]) -> list[Exchange]:
