@@ -108,6 +108,14 @@ def test_a_rate_that_piles_up_is_given_up():
     with mock_server(seconds=0.02) as server:
         events = measure(server, concurrency=1, rate=200, requests=5000)
     assert (result(events, "kept_up").value, len(server.bodies) < 1000) == (0, True)
+    assert "behind the cap on concurrency" in warnings(events)
+
+
+def test_a_load_that_was_given_up_with_nothing_but_failures_is_overloaded():
+    raw = {"failed": 1, "sent_s": 0, "ended_s": 120, "wait_ms": 0}
+    failed = [Sample(str(n), "request", name, value, {"rate": 99}) for n in range(50) for name, value in raw.items()]
+    found = summary(arrivals(2, 40), failed, [Sample("all", "load", "piled_up", 1, {"rate": 99})], rate=(2, 99))
+    assert (result(found, "error_rate", rate=99).value, result(found, "highest_rate").value) == (1, 2)
 
 
 def test_speculative_keeps_the_concurrencies_below_an_overload():
@@ -227,7 +235,9 @@ def test_an_alert_on_errors_after_none_has_the_interval_of_its_counts(db):
     for night in range(12):
         store_night(db, night, [Result("error_rate", 0.05 * (night >= 6), n=100, params={"concurrency": 1})])
     (alert,) = alerts.still_open(db)
-    assert (alert.change_low, alert.change_high) == pytest.approx((0.034, 0.070), abs=0.002)  # 30 of 600, after 0 of 600
+    assert (alert.change_low, alert.change_high) == pytest.approx(
+        (0.034, 0.070), abs=0.002
+    )  # 30 of 600, after none
 
 
 def test_a_server_that_newly_falls_behind_raises_an_alert(db):

@@ -50,4 +50,6 @@ def sweeps(settings: Settings, max_concurrency: int) -> list[list[Params]]:
 
 
 def is_overloaded(settings: Settings, load: Load) -> bool:
+    if load.overall("piled_up"):  # it was given up, and is smaller than planned
+        return load.failures > settings.max_error_rate * len(load.requests)
     return load.failures > settings.tolerated_failures(load.point, len(load.requests))

@@ -231,7 +231,7 @@ async def _measure(
         "client_cpu": driven.cpu,
         "frame_tokens": traffic.frame_tokens,
         "drafted": drafted or sum(reply.drafting.get(DRAFTED, 0) for reply in succeeded) or None,
-        "capped": float(driven.held_back > count / 10) if arrivals else None,
+        "capped": float(driven.held_back > len(exchanges) / 10) if arrivals else None,
         "sent_ignore_eos": float(endpoint.options.ignore_eos),
         "warm_up_ttft_ms": median(reply.ttft_ms for reply in unloaded) if unloaded else None,
         "warm_up_tpot_ms": median(paces) if paces else None,

@@ -1,0 +1,88 @@
+"""The New run form, through Streamlit's own test runner."""
+
+import tomllib
+
+import pytest
+
+from bench.runner.outcome import Outcome
+from bench.scheduling.request import RunRequest
+from bench.spec.errors import InputError, at
+from bench.spec.registry import load_suite, suite_names
+from bench.spec.settings import as_json
+from dashboard import state
+from storage.queries import queue, runs
+from tests.support.helpers import (
+    NO_CONFIG,
+    configured,
+    planned,
+    record_and_judge,
+    store_run,
+)
+from tests.support.pages import control, drawn, page, press, source
+
+pytestmark = pytest.mark.usefixtures("service")
+
+
+@pytest.fixture
+def db(service):
+    return service.db
+
+
+def test_the_form_takes_auto_for_a_load(db):
+    run = planned(RunRequest("throughput", settings={"url": "localhost:1"}), NO_CONFIG, "cli")
+    record_and_judge(db, run, Outcome("failed", "no server"), NO_CONFIG)
+    form = page("new_run", target=f"run:{run.run_id}")
+    next(each for each in form.text_input if "`rate`" in each.help).set_value("auto")
+    assert 'rate=["auto",]' in "".join(drawn(form).code[0].value.split())
+
+
+def test_the_form_of_every_suite_queues_its_defaults_once_on_a_double_click(db, monkeypatch):
+    monkeypatch.setattr("dashboard.components.starting.DOUBLE_CLICK_SECONDS", 600)
+    for suite in suite_names():
+        for _ in range(2):
+            press(page("new_run", target=suite), "Queue the run")
+        assert runs.recent(db, 1)[0].settings == as_json(load_suite(suite).settings())
+    assert len(queue.pending(db)) == len(suite_names())
+
+
+def test_a_wrong_value_stays_in_its_field_with_the_error(db):
+    app = page("new_run", target="retrieval")
+    control(app.text_input, "List length").set_value("big")
+    app = press(app, "Queue the run")
+    (column,) = [each for each in app.columns if "must be a whole number" in source(each)]
+    assert (column.text_input[0].value, queue.pending(db)) == ("big", [])
+
+
+def test_an_error_about_several_settings_stands_beside_the_one_to_correct():
+    app = drawn(control(page("new_run", target="retrieval").text_input, "List length").set_value("50"))
+    assert [each.text_input[0].label for each in app.columns if "lists hold 20 URLs" in source(each)] == ["List length"]
+
+
+def test_an_error_keeps_its_field_when_it_gets_a_place():
+    with pytest.raises(InputError, match="settings: too few") as raised, at("settings"):
+        raise InputError("too few", field="cases")
+    assert raised.value.field == "cases"
+
+
+def test_a_file_that_the_config_does_not_declare_is_refused_but_gets_its_toml(db, tmp_path):
+    app = page("new_run", target="numerics")
+    control(app.text_input, "Prompts").set_value(str(tmp_path / "prompts.txt"))
+    app = press(app, "Queue the run")
+    assert [each.text_input[0].label for each in app.columns if "is not what the config" in source(each)] == ["Prompts"]
+    assert ("prompts.txt" in app.code[0].value, queue.pending(db)) == (True, [])
+
+
+def test_settings_that_the_config_would_refuse_get_no_toml():
+    assert not drawn(control(page("new_run", target="retrieval").text_input, "Corpus").set_value("docs.jsonl")).code
+
+
+def test_the_form_starts_from_a_run_and_its_toml_declares_the_same_work(db, home):
+    run = store_run(db, size=3, text='say "hi"')
+    app = page("new_run", target=f"run:{run.run_id}", worker=state.client().workers()[0].name)
+    app = drawn(control(app.text_input, "Speed").set_value("55"))
+    (benchmark,) = configured(home, app.code[0].value).declared.values()
+    assert tomllib.loads(app.code[0].value)["benchmarks"]["stub-1"]["schedule"] == "0 2 * * *"
+    press(app, "Queue the run")
+    (queued,) = queue.pending(db)
+    assert queued.settings == run.settings | {"speed": 55} == as_json(load_suite("stub").parse(benchmark.settings))
+    assert queued.needs == benchmark.needs == {"worker": state.client().workers()[0].name}
