@@ -235,9 +235,7 @@ def test_an_alert_on_errors_after_none_has_the_interval_of_its_counts(db):
     for night in range(12):
         store_night(db, night, [Result("error_rate", 0.05 * (night >= 6), n=100, params={"concurrency": 1})])
     (alert,) = alerts.still_open(db)
-    assert (alert.change_low, alert.change_high) == pytest.approx(
-        (0.034, 0.070), abs=0.002
-    )  # 30 of 600, after none
+    assert (alert.change_low, alert.change_high) == pytest.approx((0.034, 0.070), abs=0.002)  # 30 of 600, after none
 
 
 def test_a_server_that_newly_falls_behind_raises_an_alert(db):
