@@ -13,6 +13,7 @@ TITLES = {
     "suites": "Suites",
     "runs": "Runs",
     "compare": "Compare",
+    "experiments": "Experiments",
     "new_run": "New run",
     "schedules": "Schedules",
     "sql": "SQL",

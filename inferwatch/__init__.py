@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from bench.measure import intervals
     from bench.suites.served_model import Answer, ServedModel, served_model
     from inferwatch._client import (
+        Bisection,
+        BisectRequest,
         Choice,
         ChooseRequest,
         Client,
@@ -60,6 +62,8 @@ __all__ = [
     "Alert",
     "Answer",
     "BaseSettings",
+    "BisectRequest",
+    "Bisection",
     "Caution",
     "Check",
     "Choice",

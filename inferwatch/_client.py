@@ -1,5 +1,7 @@
 """The Client and its records. `inferwatch` imports them on first use, since a run's Python lacks their libraries."""
 
+from bench.experiments.bisect.finding import Bisection
+from bench.experiments.bisect.request import BisectRequest
 from bench.experiments.choose.finding import Choice
 from bench.experiments.choose.request import ChooseRequest
 from bench.experiments.compare.finding import Comparison
@@ -13,6 +15,8 @@ from bench.service.records import ExperimentRecord, RunRecord, RunResult, RunSum
 from dashboard.report import render as _render
 
 __all__ = [
+    "BisectRequest",
+    "Bisection",
     "Choice",
     "ChooseRequest",
     "Client",

@@ -178,6 +178,7 @@ class Experiment:
     verdict: str | None = None
     finding: dict[str, Any] | None = None
     error: str | None = None
+    alert_ids: list[str] = field(default_factory=list)  # those that it is to confirm or explain
 
 
 @dataclass(frozen=True)
@@ -197,6 +198,29 @@ class Point:
     @property
     def place(self) -> Place:
         return self.ordered_at or self.started_at, self.started_at, self.run_id
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A commit; or a release, whose `hash` is its name."""
+
+    hash: str
+    subject: str = ""
+    author: str = ""
+    url: str = ""  # of its diff
+
+    @property
+    def short(self) -> str:
+        return self.hash[:12] if re.fullmatch("[0-9a-f]{40,64}", self.hash) else self.hash
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Commit":
+        """An imported file may have put anything there."""
+        commit, subject, author, url = (str(fields.get(name) or "") for name in ("hash", "subject", "author", "url"))
+        return cls(commit, subject, author, url if url.startswith(("http://", "https://")) else "")
+
+    def in_words(self) -> str:
+        return " ".join(filter(None, (self.short, self.subject, self.author and f"({self.author})")))
 
 
 @dataclass(frozen=True)
@@ -225,6 +249,19 @@ class Alert:
     ended_at: datetime | None = None  # the start of the first run in which it was over
     decided_run_id: str | None = None  # while a decision stands: the last run that it knew of
     decided_limit: float | None = None  # and the size, without its sign, beyond which the change is news again
+    commits: list[dict[str, str]] | None = None  # the fields of each Commit that came with it; the newest 100
+    commit_count: int | None = None
+    # The rest is what experiments have found out.
+    reproduced: bool | None = None  # whether its commits, measured in turns, differ as its runs did
+    culprit: dict[str, str] | None = None  # the fields of a Commit
+    cause: str | None = None  # in words
+    is_cause_news: bool | None = None  # nobody has been told of it yet
+
+    @property
+    def commit_range(self) -> tuple[str, str] | None:
+        """The last good commit and the first bad one, if they differ."""
+        good, bad = (self.differences or {}).get("commit", (None, None))
+        return (str(good), str(bad)) if good and bad else None
 
     @property
     def change_pct(self) -> float | None:
@@ -258,6 +295,8 @@ class Incident:
     alerts: list[Alert]  # the most pressing first, then the largest
     decisions: list[Decision]  # oldest first
     revision: int  # how many those are. A decision that names an older revision is refused.
+    culprit: Commit | None = None
+    cause: str | None = None  # what experiments have found out, in words
 
 
 @dataclass(frozen=True)

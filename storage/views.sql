@@ -2,12 +2,12 @@
 
 CREATE OR REPLACE VIEW main.runs AS
 SELECT run_id, benchmark, suite, status,
-       CASE WHEN purpose = 'experiment' THEN 'comparison' WHEN purpose = 'confirmation' THEN 'confirmation'
+       CASE WHEN purpose = 'experiment' THEN coalesce(kind, 'comparison') WHEN purpose = 'confirmation' THEN purpose
             WHEN origin = 'rerun' THEN 'repeat' ELSE origin END AS trigger,
        worker, hardware, queued_at, started_at, finished_at, settings, labels, facts, error, commit, branch, warnings,
        disturbed, exclusion, needs, attempt, retried_as, source, pruned, experiment_id,
        committed_at, coalesce(ordered_at, started_at) AS ordered_at
-FROM store.runs;
+FROM store.runs LEFT JOIN (SELECT experiment_id, kind FROM store.experiments) USING (experiment_id);
 
 CREATE OR REPLACE VIEW main.results AS
 SELECT run.run_id, series.series_id, run.started_at, run.benchmark, run.suite,
@@ -34,13 +34,15 @@ SELECT alert_id, series_id, benchmark, metric, kind, state, run_id, started_at, 
        100 * change_low / abs(nullif(value_before, 0)) AS change_pct_low,
        100 * change_high / abs(nullif(value_before, 0)) AS change_pct_high,
        differences, note, triaged_at, incident_id, ended_at, value_now,
-       100 * (value_now - value_before) / abs(nullif(value_before, 0)) AS change_now_pct
+       100 * (value_now - value_before) / abs(nullif(value_before, 0)) AS change_now_pct,
+       commits, culprit ->> 'hash' AS culprit, cause
 FROM store.alerts;
 
 CREATE OR REPLACE VIEW main.alerts AS FROM store.changes WHERE kind <> 'improvement';
 
 CREATE OR REPLACE VIEW main.improvements AS
-SELECT * EXCLUDE (alert_id, kind, state, note, triaged_at, incident_id, ended_at, value_now, change_now_pct)
+SELECT * EXCLUDE (alert_id, kind, state, note, triaged_at, incident_id, ended_at, value_now, change_now_pct,
+                  culprit, cause)
 FROM store.changes WHERE kind = 'improvement';
 
 CREATE OR REPLACE VIEW main.incidents AS
@@ -48,7 +50,7 @@ SELECT incident_id, arg_min(benchmark, rank) AS benchmark, arg_min(state, rank) 
        first(run_id ORDER BY started_at, run_id) AS run_id, min(started_at) AS started_at,
        CASE WHEN count(ended_at) = count(*) THEN max(ended_at) END AS ended_at,
        arg_min_null(change_pct, rank) AS change_pct, arg_min(message, rank) AS message, count(*) AS alerts,
-       max(triaged_at) AS triaged_at
+       max(triaged_at) AS triaged_at, arg_min(culprit, rank) AS culprit, arg_min(cause, rank) AS cause
 FROM (
     SELECT *, row_number() OVER (
         PARTITION BY incident_id
@@ -61,7 +63,7 @@ FROM (
 CREATE OR REPLACE VIEW main.decisions AS SELECT incident_id, decided_at, action, note, origin FROM store.decisions;
 
 CREATE OR REPLACE VIEW main.experiments AS
-SELECT experiment_id, kind, benchmark, status, origin, queued_at, finished_at, verdict, finding, error
+SELECT experiment_id, kind, benchmark, status, origin, queued_at, finished_at, verdict, finding, error, alert_ids
 FROM store.experiments;
 
 CREATE OR REPLACE VIEW main.deliveries AS
@@ -167,6 +169,9 @@ COMMENT ON COLUMN main.alerts.incident_id IS 'The same for all alerts of one cha
 COMMENT ON COLUMN main.alerts.ended_at IS 'The start of the first run in which it was over.';
 COMMENT ON COLUMN main.alerts.value_now IS 'The series'' level today, with any later steps. None once it has ended.';
 COMMENT ON COLUMN main.alerts.change_now_pct IS 'The change from `value_before` to that level, in percent.';
+COMMENT ON COLUMN main.alerts.commits IS 'The commits that came with it, newest first: at most 100, each with `hash`, `subject`, `author` and `url`.';
+COMMENT ON COLUMN main.alerts.culprit IS 'The commit that a bisection has named.';
+COMMENT ON COLUMN main.alerts.cause IS 'What measuring its commits has shown, in words.';
 
 COMMENT ON VIEW main.incidents IS 'One change for the worse, however many alerts show it. Its main alert is the most pressing, then the largest.';
 COMMENT ON COLUMN main.incidents.incident_id IS 'Its id.';
@@ -179,6 +184,8 @@ COMMENT ON COLUMN main.incidents.change_pct IS 'The size of its main alert, in p
 COMMENT ON COLUMN main.incidents.message IS 'Its main alert in words.';
 COMMENT ON COLUMN main.incidents.alerts IS 'How many alerts it has. Dismissed ones count only if all are.';
 COMMENT ON COLUMN main.incidents.triaged_at IS 'When it was last decided about.';
+COMMENT ON COLUMN main.incidents.culprit IS 'The commit that a bisection has named.';
+COMMENT ON COLUMN main.incidents.cause IS 'What measuring its commits has shown, in words.';
 
 COMMENT ON VIEW main.decisions IS 'An entry in the history of an incident.';
 COMMENT ON COLUMN main.decisions.incident_id IS 'The incident''s id.';
@@ -200,18 +207,20 @@ COMMENT ON COLUMN main.improvements.message IS 'The change in words.';
 COMMENT ON COLUMN main.improvements.change_pct_low IS 'The lower end of the change''s 95% interval.';
 COMMENT ON COLUMN main.improvements.change_pct_high IS 'Its upper end.';
 COMMENT ON COLUMN main.improvements.differences IS 'Each fact that changed with it, as its values before and after.';
+COMMENT ON COLUMN main.improvements.commits IS 'The commits that came with it, as in `alerts`.';
 
 COMMENT ON VIEW main.experiments IS 'A loop over runs that ends in a finding. `runs.experiment_id` names its runs.';
 COMMENT ON COLUMN main.experiments.experiment_id IS 'Its id, which starts with a UTC time.';
-COMMENT ON COLUMN main.experiments.kind IS '`comparison` or `confirmation`.';
+COMMENT ON COLUMN main.experiments.kind IS '`comparison`, `confirmation` or `bisection`.';
 COMMENT ON COLUMN main.experiments.benchmark IS 'The benchmark or the suite that it measures.';
 COMMENT ON COLUMN main.experiments.status IS '`running` (also while it waits), `succeeded` (whatever its verdict), `failed`, `cancelled` or `lost`.';
 COMMENT ON COLUMN main.experiments.origin IS 'Who started it: `cli`, `api` or `dashboard`; or `rerun`, for the service itself.';
 COMMENT ON COLUMN main.experiments.queued_at IS 'When it was started.';
 COMMENT ON COLUMN main.experiments.finished_at IS 'When it ended.';
 COMMENT ON COLUMN main.experiments.verdict IS 'Its finding in a word or two.';
-COMMENT ON COLUMN main.experiments.finding IS 'All that it found. Of a comparison, what `compare --json` prints.';
+COMMENT ON COLUMN main.experiments.finding IS 'All that it found. That is what its command prints with `--json`.';
 COMMENT ON COLUMN main.experiments.error IS 'Why it did not succeed.';
+COMMENT ON COLUMN main.experiments.alert_ids IS 'The alerts that it is to confirm or explain.';
 
 COMMENT ON VIEW main.deliveries IS 'A notice to one target.';
 COMMENT ON COLUMN main.deliveries.notice_id IS 'The same for each target of one notice.';

@@ -16,7 +16,8 @@ from bench.config.targets import Target
 from bench.engines import hub
 from bench.engines.servers.connection import api_key, connect
 from bench.engines.servers.discovery import UnknownModel, discover, facts_of, require_room, wait_until_healthy
-from bench.runner.environment import describe
+from bench.runner import checkout
+from bench.runner.environment import software_facts
 from bench.runner.gpus import find_gpus, users_of
 from bench.scheduling.placement import options_on
 from bench.scheduling.request import RunRequest
@@ -30,6 +31,7 @@ from bench.spec.environments import Environment
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Fact, Resolved
 from bench.spec.light import cannot_load_models
+from bench.spec.placeholders import CHECKOUT
 from bench.spec.registry import load_suite, suite_names, usable_suites
 from bench.spec.servers import ServedSettings, Server
 from bench.spec.settings import as_json, declared
@@ -108,12 +110,14 @@ def _target(target: Target) -> str:
 
 
 def _environment(environment: Environment) -> str:
-    events = describe(environment, in_process=False)
+    is_built = CHECKOUT in environment.python and environment.build  # then its Python does not exist yet
+    events = [] if is_built else software_facts(environment, in_process=False)
+    events += checkout.describe(environment) if environment.checkout else []
     facts = {event.name: event.value for event in events if isinstance(event, Fact)}
     known = facts.get("packages", {}) | facts
     shown = [f"{name} {known[name]}" for name in ("python", "torch", "transformers", "commit") if name in known]
     notes = [f"runs on its branch {e.branch} raise no alerts" for e in events if isinstance(e, Resolved) and e.branch]
-    notes += ["prepare was not run"] if environment.prepare else []
+    notes += [f"{key} was not run" for key in ("prepare", "build") if getattr(environment, key)]
     return "; ".join([", ".join(shown) or "Inferwatch's own Python", *notes])
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bench
-from bench.cli import compare, fleet, history, imports, run, serve, transcript
+from bench.cli import bisect, compare, fleet, history, imports, run, serve, transcript
 from bench.cli.choose import choose
 from bench.cli.doctor import doctor
 from bench.cli.options import Place, Serve, marked_as_text, with_place
@@ -30,6 +30,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
     "compare": compare.compare,
     "check": compare.check,
     "choose": choose,
+    "bisect": bisect.bisect,
     "sql": history.sql,
     "report": history.report,
     "doctor": doctor,

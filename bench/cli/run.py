@@ -22,7 +22,9 @@ def run(
     place: Place,
     target: Annotated[str, argument("SUITE_OR_BENCHMARK", _TARGETS)],
     settings: Settings = None,
-    commit: Annotated[str | None, option(help="the commit under test, kept as a fact")] = None,
+    commit: Annotated[
+        str | None, option(metavar="REV", help="the commit under test; an environment with `build` builds it")
+    ] = None,
     branch: Annotated[str | None, option(help="its branch, which has series of its own (default: main)")] = None,
     label: Annotated[Pairs, option(metavar="KEY=VALUE", help="a label to keep with the run")] = None,
     worker: Worker = None,

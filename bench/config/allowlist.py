@@ -53,7 +53,8 @@ def require_present(settings: BaseSettings, environment: Environment) -> None:
     folders = [
         getattr(settings, name) for name, setting in declared(type(settings)).items() if setting.reach == "model"
     ]
-    paths = [environment.checkout] + ([] if environment.prepare else [environment.python, *folders])  # it may make them
+    may_make_them = environment.prepare or environment.build
+    paths = [environment.checkout] + ([] if may_make_them else [environment.interpreter, *folders])
     for path in map(Path, paths):
         if path.is_absolute() and not os.path.exists(path):  # noqa: PTH110 - Path's raises in a closed folder
             raise RunError(f"It has no {path}.")

@@ -20,6 +20,7 @@ from bench.config.zones import local_zone, parse_zone
 from bench.spec.environments import Environment, EnvironmentKeys, parse_variables
 from bench.spec.errors import InputError, at
 from bench.spec.needs import Needs
+from bench.spec.placeholders import CHECKOUT, COMMIT
 from bench.spec.quantities import MAX_DAYS, parse_duration, parse_percent, parse_price
 from bench.spec.servers import Declaration, Server
 from bench.spec.settings import declared, parse_settings
@@ -55,11 +56,14 @@ def _http_address(text: str) -> str:
     return text.rstrip("/")
 
 
-def _confirm(key: str, table: object) -> "Confirm":
-    if not isinstance(table, dict):
-        raise wrong_value(key, 'a table, such as { gap = "1h", runs_per_day = 10 }', table)
-    with at(key):
-        return read_table(Confirm, table)
+def _table_of(model: type, example: str) -> PlainValidator:
+    def read(key: str, table: object) -> object:
+        if not isinstance(table, dict):
+            raise wrong_value(key, f"a table, such as {example}", table)
+        with at(key):
+            return read_table(model, table)
+
+    return parsed_by(read)
 
 
 def _prices(key: str, table: object) -> dict[str, float]:
@@ -77,7 +81,11 @@ def _environment(name: str, table: dict[str, Any], folder: Path) -> Environment:
     keys = asdict(parse_settings(EnvironmentKeys, {key: value for key, value in table.items() if key != "variables"}))
     if keys["main_branch"] and not keys["checkout"]:
         raise InputError("main_branch is a branch of the checkout. Add checkout, or leave it out.")
-    for key in ("python", "checkout"):
+    if keys["build"] and not keys["checkout"] and COMMIT not in keys["build"]:
+        raise InputError("build has no code to build. Add checkout, or fetch a release by {commit} in the command.")
+    if (link := keys["commit_url"]) and (COMMIT not in link or not link.startswith(("http://", "https://"))):
+        raise InputError("commit_url is an http or https address with {commit} in it.")
+    for key in ("checkout",) if keys["python"].startswith(CHECKOUT) else ("python", "checkout"):
         # A python without a slash is looked up on PATH. Links stay: through its link, a venv's Python finds the venv.
         if keys[key] and (key == "checkout" or os.sep in keys[key]):
             keys[key] = os.path.normpath(folder / os.path.expanduser(keys[key]))  # noqa: PTH111 - Path's raises for "~x"
@@ -138,6 +146,12 @@ class Confirm:
 
 
 @dataclass(frozen=True)
+class Bisect:
+    # For the runs and builds that the service makes by itself to find a commit. 0: it makes none.
+    hours_per_day: Annotated[float, Field(ge=0, le=24, strict=True), must_be("a number from 0 to 24")] = 4
+
+
+@dataclass(frozen=True)
 class ConfigKeys:
     """`read_table` checks these in order. The constructor checks nothing."""
 
@@ -151,7 +165,10 @@ class ConfigKeys:
     notify: Annotated[tuple[Target, ...], PlainValidator(_targets)] = ()
     dashboard_url: _DashboardUrl = ""
     min_change: Annotated[float | None, parsed_by(parse_percent)] = None  # None: the detector's own
-    confirm: Annotated[Confirm, parsed_by(_confirm)] = field(default_factory=Confirm)
+    confirm: Annotated[Confirm, _table_of(Confirm, '{ gap = "1h", runs_per_day = 10 }')] = field(
+        default_factory=Confirm
+    )
+    bisect: Annotated[Bisect, _table_of(Bisect, "{ hours_per_day = 4 }")] = field(default_factory=Bisect)
     hourly_price: Annotated[dict[str, float], parsed_by(_prices)] = field(default_factory=dict)  # by server or hardware
     currency: Annotated[str, must_be('text, such as "EUR"')] = "USD"
     environments: Annotated[dict[str, Environment], PlainValidator(_environments)] = field(default_factory=dict)

@@ -1,13 +1,13 @@
 """Turns a [servers.NAME] table with a `matrix` into one table for each variant, with its placeholders filled in."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from bench.config.matrix import cells_of
 from bench.config.validation import wrong_value
 from bench.spec.errors import InputError, at, suggestion
+from bench.spec.placeholders import open_quote, quoted
 from bench.spec.settings import as_text
 
 BUILT_IN = ("port", "gpus", "checkout", "commit")  # placeholders that are filled in when the server starts
@@ -51,7 +51,7 @@ def _check_placeholders(texts: Mapping[str, str], matrix: Mapping[str, Any]) -> 
         for found in _PLACEHOLDER.finditer(text):
             used.add(name := found[1])
             # Without a matrix, braces in quotes may be another program's, as in awk '{print}'.
-            is_ours = matrix or (key in _COMMANDS and not _open_quote(text[: found.start()]))
+            is_ours = matrix or (key in _COMMANDS and not open_quote(text[: found.start()]))
             if is_ours and name not in (*matrix, *BUILT_IN):
                 raise InputError(
                     f"{key} has {{{name}}}, and no matrix has that key. {suggestion(name, [*matrix, *BUILT_IN])}"
@@ -68,21 +68,12 @@ def _filled(text: str, values: Mapping[str, Any], *, is_command: bool) -> str:
         if found[1] not in values:
             return found[0]
         words = [as_text(word) for word in _arguments(values[found[1]])]
-        plain, quote = " ".join(words), _open_quote(text[: found.start()])
-        if not is_command or not plain:
-            return plain
-        if not quote:
-            return shlex.join(words)
-        return plain if shlex.quote(plain) == plain else f"{quote}{shlex.quote(plain)}{quote}"
+        if not is_command or not any(words):
+            return " ".join(words)
+        return quoted(words, open_quote(text[: found.start()]))
 
     return _PLACEHOLDER.sub(replacement, text)
 
 
 def _arguments(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _open_quote(start: str) -> str:
-    """The quotation mark that is still open at the end of the start of a shell command, if any."""
-    rest = re.sub(r"""(?s)\A(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*""", "", start)
-    return rest[0] if rest[:1] in ("'", '"') else ""

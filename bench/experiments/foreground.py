@@ -1,16 +1,17 @@
 """Drives an experiment in a command's own process, when there is no service."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from bench.config.data_dir import Home
 from bench.config.load import Config
-from bench.experiments.abandoned import command_lock
+from bench.experiments.abandoned import command_lock, resumed
 from bench.experiments.context import Context
 from bench.experiments.kinds import KINDS
-from bench.experiments.measured import pooled_metrics
+from bench.experiments.measured import pooled_metrics, read_measured
 from bench.experiments.strategy import Finished, Measure, Measured, Strategy, WrongSetup
 from bench.history.record import completed
 from bench.runner import kept
@@ -22,7 +23,10 @@ from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import new_run, resolve
 from bench.scheduling.watcher import Watcher
 from bench.scheduling.workers import Lease, LocalLease
+from bench.spec.display import count
+from storage.database import Database
 from storage.masking.masker import Masker
+from storage.queries import experiments, runs
 from storage.records import Check, Detail, Experiment, Result, Run, Sample, now
 
 
@@ -33,13 +37,19 @@ class Foreground:
     watcher: Watcher
     store_run: Callable[[Run, Outcome], object]
     store_experiment: Callable[[Experiment], object]
+    database: Callable[[], AbstractContextManager[Database | None]]  # None while a service has it
     _specs: dict[str, RunSpec] = field(default_factory=dict)
 
     def run(self, request: Any) -> str:
         """Holds the devices of all variants until the experiment has ended. Returns its id."""
         context, kind = Context(lambda: self.config, Masker.of_folder(self.home.path)), KINDS[request.kind]
-        experiment = replace(kind.plan(request, context, "cli"), in_foreground=True)
+        with self.database() as db:
+            experiment = kind.plan(request, Context.of_service(db, context.config) if db else context, "cli")
+            experiment = replace(resumed(db, experiment) if db else experiment, in_foreground=True)
+            earlier = _stored_runs(db, experiment) if db else []
         strategy = kind.strategy(experiment, context)
+        if earlier:
+            self.watcher.say(f"Resuming {experiment.experiment_id} after its {count(len(earlier), 'run')}")
         variants = [self._resolve(RunRequest(**each)) for each in experiment.variants]
         together = replace(variants[0], companions=(*variants,))
         gpus, lock = gpus_for(together, self.config, self.watcher), command_lock(self.home, experiment)
@@ -48,6 +58,8 @@ class Foreground:
                 raise KeyboardInterrupt
             self.store_experiment(experiment)
             try:
+                for measured in earlier:
+                    strategy.tell(measured)
                 finished = self._loop(experiment, strategy, LocalLease(reservation, self.home.cache), context.masker)
             except WrongSetup as error:
                 finished = Finished(None, None, "failed", str(error))
@@ -77,6 +89,11 @@ class Foreground:
             strategy.tell(_measured(run, outcome, masker))
         assert isinstance(step, Finished), "only the service can wait for time to pass"
         return step
+
+
+def _stored_runs(db: Database, experiment: Experiment) -> list[Measured]:
+    found = (runs.find(db, run_id) for run_id in experiments.run_ids(db, experiment.experiment_id))
+    return [read_measured(db, run) for run in found if run]
 
 
 def _measured(run: Run, outcome: Outcome, masker: Masker) -> Measured:

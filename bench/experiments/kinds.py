@@ -4,6 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from bench.experiments.bisect.automatic import BudgetedBisect
+from bench.experiments.bisect.plan import plan_bisection
+from bench.experiments.bisect.request import BisectRequest
+from bench.experiments.bisect.strategy import Bisect
 from bench.experiments.choose.plan import plan_choice
 from bench.experiments.choose.request import ChooseRequest
 from bench.experiments.choose.rounds import Choose
@@ -29,4 +33,9 @@ KINDS = {
     CompareRequest.kind: Kind(CompareRequest, plan_comparison, lambda experiment, _context: Compare(experiment)),
     ChooseRequest.kind: Kind(ChooseRequest, plan_choice, lambda experiment, _context: Choose(experiment)),
     ConfirmRequest.kind: Kind(ConfirmRequest, plan_confirmation, Confirm),
+    BisectRequest.kind: Kind(
+        BisectRequest,
+        plan_bisection,
+        lambda each, context: BudgetedBisect(each, context) if each.origin == "rerun" else Bisect(each),
+    ),
 }

@@ -6,8 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from bench.config.load import Config
+from bench.experiments import ending
+from bench.experiments.bisect import automatic
 from bench.experiments.confirm.request import ConfirmRequest
 from bench.experiments.confirm.reruns import due_for_confirmation, plan_confirmation
 from bench.experiments.context import Context
@@ -37,6 +40,7 @@ class _State:
     told: set[str] = field(default_factory=set)  # the runs that the strategy knows
     run_id: str | None = None  # that it is waiting for
     message: str = ""
+    finding: dict[str, Any] | None = None  # so far
 
 
 class QueuedExperiments:
@@ -81,6 +85,17 @@ class QueuedExperiments:
                     experiment = plan_confirmation(ConfirmRequest(run.run_id), self.context, "rerun", moment)
                     experiments.save(self._db, experiment)
                     self._step_or_fail(experiment, moment)
+
+    def start_bisection(self, moment: datetime) -> None:
+        """Starts the next one that is due, or the comparison of two commits that comes before it."""
+        with self._lock:
+            if experiment := automatic.next_experiment(self.context, moment):
+                experiments.save(self._db, experiment)
+                if experiment.status == "running":
+                    self._step_or_fail(experiment, moment)
+
+    def finding_so_far(self, experiment_id: str) -> dict[str, Any] | None:
+        return state.finding if (state := self._states.get(experiment_id)) else None
 
     def cancel(self, experiment_id: str) -> None:
         self._stop(experiment_id, "cancelled", "It was cancelled.")
@@ -137,6 +152,7 @@ class QueuedExperiments:
                 origin = experiment.origin if step.purpose == "experiment" else "rerun"
                 spec = step.as_run_of(experiment, self._queue.resolve(step.request, origin))
                 state.run_id, state.message = self._queue.add(spec, step.follows)[0], step.message
+                state.finding = step.finding
             case Waiting(reason):
                 state.message = reason
             case Finished() as finished:
@@ -162,5 +178,5 @@ class QueuedExperiments:
 
     def _finish(self, experiment: Experiment, finished: Finished) -> None:
         kept.stop_soon(experiment.experiment_id)
-        experiments.save(self._db, finished.applied_to(experiment))
+        ending.store(self._db, finished.applied_to(experiment), self._config())
         self._states.pop(experiment.experiment_id, None)

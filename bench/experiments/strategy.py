@@ -27,6 +27,7 @@ class Measure:
     follows: str | None = None  # the run whose worker and hardware to keep
     prepare: bool = True
     keep_server: bool = False  # the next run is to use the same start of its launched server
+    finding: dict[str, Any] | None = None  # what it has found so far
 
     def as_run_of(self, experiment: Experiment, spec: RunSpec) -> RunSpec:
         """`spec` is the step's request, resolved."""

@@ -8,9 +8,8 @@ from bench.history import corrections
 from bench.history.levels import held_to_accepted
 from bench.history.pins import against_pin
 from bench.history.workloads import workload_id
-from bench.runner.checkout import DETACHED
 from bench.runner.outcome import Outcome
-from bench.spec.events import CORRECTIONS, UNCOMMITTED, Caution, Correction, Fact, Resolved
+from bench.spec.events import CORRECTIONS, DETACHED, UNCOMMITTED, Caution, Correction, Fact, Resolved
 from bench.spec.registry import find_metric, load_suite
 from bench.spec.series import differences, series_id, workload_identity
 from bench.spec.suite import Suite

@@ -12,7 +12,7 @@ from bench.analysis.shifts import Shift
 from bench.analysis.timings import SAME_CHANGE
 from bench.config.load import Config
 from bench.history import clock
-from bench.regressions import causes
+from bench.regressions import causes, commits
 from bench.regressions.incidents import Candidate, Timeline, reconcile
 from bench.regressions.judge import JudgedSeries, judge_workload
 from bench.spec.display import change_words, number, point_label
@@ -58,6 +58,11 @@ def find(db: Database, workload_id: str, config: Config) -> Findings | None:
     has_noise = any(alert.state == "noise" for alert in stored)
     changes = _changes(db, judged, run_of, timeline, has_noise=has_noise)
     candidates = [*_failed_checks(db, workload_id, run_of, timeline, until), *changes]
+    listed = list(stored)
+    candidates = [
+        replace(each, alert=commits.with_commits(each.alert, run_of(str(each.alert.run_id)), listed, config))
+        for each in candidates
+    ]
     return Findings(workload_id, latest, until, judged, candidates, timeline)
 
 
@@ -74,6 +79,7 @@ def store(db: Database, findings: Findings, *, is_news: bool) -> None:
         (out_of_range if is_too_old or alert.started_at > findings.until else in_range).append(alert)
     merged = reconcile(in_range, findings.candidates, findings.timeline, now())
     current = merged.alerts if is_news else [_unannounced(each, stored.get(each.alert_id)) for each in merged.alerts]
+    current = [commits.upheld(each, findings.latest) for each in current]
     alerts.save(db, [alert for alert in current if alert != stored.get(alert.alert_id)])
     incidents.add_decisions(db, merged.reopenings)
     for alert in merged.gone:
@@ -104,9 +110,11 @@ def _latest(db: Database, workload_id: str) -> tuple[Run | None, datetime]:
 
 
 def _is_in_doubt(judged: JudgedSeries, current: Sequence[Alert], timeline: Timeline) -> bool:
-    """Whether another run could settle a shift that began after the last decision about the series."""
-    closed = (each for each in current if each.series_id == judged.series.series_id and each.state in FINAL)
-    decided = max((timeline.place(each.decided_run_id) for each in closed), default=-1)
+    """Whether another run could settle a shift that began after the series' last decision, or reproduced alert."""
+    own = [each for each in current if each.series_id == judged.series.series_id]
+    settled = [each.decided_run_id for each in own if each.state in FINAL]
+    settled += (each.run_id for each in own if each.reproduced)
+    decided = max(map(timeline.place, settled), default=-1)
     return any(s.wants_more and timeline.place(judged.points[s.index].run_id) > decided for s in judged.shifts)
 
 

@@ -5,9 +5,9 @@ from statistics import median
 from typing import Any
 
 from bench.regressions import command_diff
-from bench.spec.events import CORRECTIONS
+from bench.spec.events import BUILD_SECONDS, CORRECTIONS
 from bench.spec.settings import as_text
-from storage.records import Alert, Run
+from storage.records import Alert, Commit, Run
 
 # These differ a little in every run, so it takes this much in the median of several.
 LOADS = {"other_cpu_cores": 0.1, "others_tokens": 1}
@@ -17,7 +17,7 @@ NOTHING_DIFFERS = "No recorded fact differs across it: not a version, commit, va
 
 def circumstances(run: Run) -> dict[str, Any]:
     """All that may differ between two runs, by name, apart from the load."""
-    facts = {name: value for name, value in run.facts.items() if name != "packages" and name not in LOADS}
+    facts = {name: value for name, value in run.facts.items() if name not in ("packages", BUILD_SECONDS, *LOADS)}
     packages = {name: version for name, version in run.facts.get("packages", {}).items() if name not in facts}
     settings = {f"setting {name}": value for name, value in run.settings.items()}
     labels = {f"label {name}": value for name, value in run.labels.items()}
@@ -90,6 +90,14 @@ def in_words(found: dict[str, list[Any]] | None) -> list[str]:
         return [NOTHING_DIFFERS]
     lines = [f"{name}: {from_to(before, after)}" for name, (before, after) in found.items()]
     return lines if len(lines) <= MAX_IN_WORDS else [*lines[:MAX_IN_WORDS], f"and {len(lines) - MAX_IN_WORDS} more"]
+
+
+def commits_of(alerts: Sequence[Alert]) -> tuple[list[Commit], int]:
+    """The commits that came with the alert that has the fewest, newest first, and how many there are in all."""
+    listed = (each for each in alerts if isinstance(each.commits, list))
+    if not (alert := min(listed, key=lambda each: each.commit_count or 0, default=None)):
+        return [], 0
+    return [Commit.from_json(each) for each in alert.commits or () if isinstance(each, dict)], alert.commit_count or 0
 
 
 def of_alerts(alerts: Sequence[Alert]) -> dict[str, list[Any]] | None:

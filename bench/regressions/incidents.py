@@ -70,7 +70,9 @@ def reconcile(stored: Sequence[Alert], found: Sequence[Candidate], timeline: Tim
     settled, loose = list[Candidate](), list[Candidate]()
     for index, new in enumerate(found):
         if old := matched.get(index):
-            is_loose = old.state in ("suspected", "dismissed") and not (old.triaged_at or old.note or old.notice_id)
+            is_loose = old.state in ("suspected", "dismissed") and not (
+                old.triaged_at or old.note or old.notice_id or old.cause
+            )
             (loose if is_loose else settled).append(replace(new, alert=_updated(old, new)))
         else:
             ids = (digest([*_subject(new.alert), new.alert.run_id, salt]) for salt in count())
@@ -129,7 +131,8 @@ def _updated(old: Alert, found: Candidate) -> Alert:
     if old.state in FINAL and not found.is_timing:  # accepting new outputs moves the pin that they are measured by
         return replace(old, ended_at=new.ended_at)
     ids = replace(new, alert_id=old.alert_id, incident_id=old.incident_id, notice_id=old.notice_id, note=old.note)
-    return _decided_like(ids, old)
+    found_out = {name: getattr(old, name) for name in ("reproduced", "culprit", "cause", "is_cause_news")}
+    return _decided_like(replace(ids, **found_out), old)
 
 
 def _decided_like(alert: Alert, model: Alert) -> Alert:

@@ -9,7 +9,7 @@ from bench.config.targets import Target
 from bench.history import clock
 from bench.history.imports import NEWS_FOR
 from bench.regressions import causes
-from bench.spec.display import when
+from bench.spec.display import count, when
 from bench.spec.errors import RunError
 from bench.spec.prompt_text import differences_without_prompts, without_server_words
 from bench.spec.series import digest
@@ -88,12 +88,19 @@ def _addressed(notice: Notice, target: Target, moment: datetime) -> Delivery:
 def _news(db: Database, moment: datetime) -> Iterator[tuple[Notice | None, list[Alert]]]:
     """Each notice with the alerts that it tells of. None for alerts that an earlier notice has covered."""
     for incident in incidents.still_open(db):
-        if not (new := [alert for alert in incident.alerts if alert.state == "confirmed" and not alert.notice_id]):
-            continue
+        new = [alert for alert in incident.alerts if alert.state == "confirmed" and not alert.notice_id]
+        explained = [alert for alert in incident.alerts if alert.is_cause_news]
         # A notice of something that has since passed does not tell of what still stands.
         earlier = next((each.notice_id for each in incident.alerts if each.notice_id and not each.ended_at), None)
-        notice = None if earlier else _of_incident(incident, new, moment)
-        yield notice, [replace(alert, notice_id=notice.notice_id if notice else earlier) for alert in new]
+        if not new and not (earlier and explained):
+            continue
+        notice = (
+            _of_incident(incident, new, moment) if not earlier else _of_cause(incident, moment) if explained else None
+        )
+        notice_id = earlier or (notice.notice_id if notice else None)
+        told = {alert.alert_id: alert for alert in explained}
+        told |= {alert.alert_id: replace(alert, notice_id=notice_id) for alert in new}
+        yield notice, [replace(alert, is_cause_news=False) for alert in told.values()]
     sent = {each.notice_id for each in deliveries.created_since(db, moment - NEWS_FOR)}
     told_at: dict[tuple[str, str], datetime] = {}
     for run in runs.active_since(db, moment - NEWS_FOR):
@@ -120,9 +127,33 @@ def _of_incident(incident: Incident, confirmed: Sequence[Alert], moment: datetim
         differing = causes.of_alerts(confirmed)
         facts = causes.in_words(differing and differences_without_prompts(differing))
         lines += ["", f"Since run {incident.run_id}, {when(incident.started_at)}.", *facts]
+        lines += _cause_lines(incident) + ([] if incident.culprit else _commit_lines(confirmed))
     kinds = ", ".join(dict.fromkeys(_TITLES[alert.kind] for alert in confirmed))
     notice_id, page = digest([incident.incident_id, moment.isoformat()]), f"alerts?alert={confirmed[0].alert_id}"
     return Notice(notice_id, f"Inferwatch: {kinds} in {incident.benchmark}", "\n".join(lines), page)
+
+
+def _of_cause(incident: Incident, moment: datetime) -> Notice:
+    """For an incident that people have been told of already."""
+    lead, culprit = incident.alerts[0], incident.culprit
+    what = f"{culprit.short} caused" if culprit else "more on"
+    title = f"Inferwatch: {what} the {_TITLES[lead.kind]} in {incident.benchmark}"
+    body = "\n".join([lead.message, *_cause_lines(incident)])
+    return Notice(digest([incident.incident_id, moment.isoformat()]), title, body, f"alerts?alert={lead.alert_id}")
+
+
+def _cause_lines(incident: Incident) -> list[str]:
+    lines = ["", incident.cause] if incident.cause else []
+    if culprit := incident.culprit:
+        lines += [f"commit: {culprit.hash}", *([f"diff: {culprit.url}"] if culprit.url else [])]
+    return lines
+
+
+def _commit_lines(alerts: Sequence[Alert]) -> list[str]:
+    commits, total = causes.commits_of(alerts)
+    lines = [each.in_words() for each in commits[:MAX_LINES]]
+    more = [f"And {total - MAX_LINES:,} more."] if total > MAX_LINES else []
+    return ["", f"{count(total, 'commit')} came with it:", *lines, *more] if commits else []
 
 
 def _of_failure(run: Run) -> Notice:

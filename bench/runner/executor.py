@@ -18,13 +18,13 @@ from typing import IO
 import bench
 from bench.config.permissions import users_umask
 from bench.runner import kept
-from bench.runner.checkout import require_commit
-from bench.runner.environment import describe, find_edits, run_prepare
+from bench.runner.build_lock import machine_for
 from bench.runner.gpus import Gpu, read_again, visible
 from bench.runner.logs import copied_to
 from bench.runner.outcome import Outcome
 from bench.runner.scrubbing import RunSecrets
 from bench.runner.servers import RunServers
+from bench.runner.setup import set_up
 from bench.runner.spec import RunSpec
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, RunError
@@ -49,22 +49,20 @@ def execute(
     on_progress: Callable[[Progress], None],
 ) -> Outcome:
     """The run sees only its GPUs. When this returns, no process of the run is left, apart from a server to be kept."""
-    started_at, gpus, environment = now(), reserved[: spec.resources.gpus], spec.resources.environment
+    started_at, gpus = now(), reserved[: spec.resources.gpus]
     events: list[Event] = [Resolved(identity=spec.job().input_hashes())]
     events += [Fact("driver", gpus[0].driver), Fact("gpu_indices", [gpu.index for gpu in gpus])] if gpus else []
     described: list[Event] = []
     secrets, running = RunSecrets(spec), kept.take(spec)
     try:
-        edits = find_edits(environment)
-        if spec.prepare and environment.prepare:
-            on_progress(Progress(f"Preparing the environment {environment.name}"))
-            run_prepare(environment, gpus, log, cancel)
-        if cancel.is_set():
-            ending = Outcome("cancelled")
-        else:
-            described = describe(environment, in_process=not spec.resources.server, edits=edits)
-            require_commit(environment, spec.commit)
-            ending = _measure(spec, gpus, secrets, events, log, cache_dir, cancel, on_progress, running)
+        environment = set_up(spec, gpus, described, log, cache_dir, cancel, on_progress)
+        with machine_for(building=False, cancel=cancel, on_progress=on_progress):
+            if cancel.is_set():
+                ending = Outcome("cancelled")
+            else:
+                ending = _measure(
+                    spec, environment, gpus, secrets, events, log, cache_dir, cancel, on_progress, running
+                )
     except (RunError, InputError) as error:
         ending = Outcome("failed", str(error))
     except OSError as error:
@@ -79,6 +77,7 @@ def execute(
 
 def _measure(
     spec: RunSpec,
+    environment: Environment,
     gpus: Sequence[Gpu],
     secrets: RunSecrets,
     events: list[Event],
@@ -89,7 +88,7 @@ def _measure(
     running: RunServers | None,
 ) -> Outcome:
     """Adds to `events` what the run reports. `running` is the server that the run before has left for it."""
-    job, gpus, environment, servers = spec.job(), read_again(gpus), spec.resources.environment, spec.resources.servers
+    job, gpus, servers = spec.job(), read_again(gpus), spec.resources.servers
     seconds, overdue = _time_limit(spec)
     deadline = time.monotonic() + seconds
     ending: Outcome | None = None
@@ -183,7 +182,7 @@ def _child(
     ):
         with os.fdopen(write_fd, "wb"):
             process = subprocess.Popen(
-                [environment.python or sys.executable, "-P", BOOTSTRAP, str(write_fd), cache_dir],
+                [environment.interpreter or sys.executable, "-P", BOOTSTRAP, str(write_fd), cache_dir],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -111,4 +111,5 @@ def stop_all() -> None:
 
 def _started_with(spec: RunSpec) -> object:
     """All that a start depends on. The runs of one experiment have the same GPUs."""
-    return spec.resources.servers, spec.resources.environment, spec.settings.keep_text, RunSecrets(spec).in_settings
+    software = spec.resources.servers, spec.resources.environment, spec.commit
+    return software, spec.settings.keep_text, RunSecrets(spec).in_settings

@@ -68,6 +68,8 @@ def reserve(variants: Sequence[Resources], gpus: Sequence[Gpu], *, is_remote: bo
         if (environment := each.environment).prepare:  # or one run's upgrade would replace the packages under another
             place = environment.python or environment.checkout or environment.prepare
             slots[f"environment-{digest(place)}"] = f"the environment {environment.name}"
+        if environment.build:  # or one run might remove the build that another is using
+            slots[f"builds-{digest(environment.name)}"] = f"the builds of {environment.name}"
     if isinstance(held := _lock_all(slots), Waiting):
         return held
     if isinstance(devices := _lock_gpus(gpus, max(gpus_wanted(each, gpus) for each in variants)), Waiting):
@@ -125,12 +127,16 @@ def _lock_all(slots: Mapping[str, str]) -> Reservation | Waiting:
     return Reservation(locks)
 
 
-def _try_lock(name: str) -> FileLock | None:
+def slots_folder() -> Path:
     folder = Path(tempfile.gettempdir()) / "inferwatch-slots"
     with contextlib.suppress(FileExistsError):
         folder.mkdir()
         folder.chmod(0o777)  # every user of the machine queues for the same slots
-    lock = FileLock(folder / f"{name}.lock", mode=0o666, thread_local=False)
+    return folder
+
+
+def _try_lock(name: str) -> FileLock | None:
+    lock = FileLock(slots_folder() / f"{name}.lock", mode=0o666, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except Timeout:

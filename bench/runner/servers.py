@@ -83,7 +83,9 @@ class RunServers:
         gpus = self._gpus[: server.gpus]
         variables = self._environment.process_variables() | server_variables(gpus)
         launch, stop = (
-            command.replace("{port}", server.url.rpartition(":")[2]).replace("{gpus}", visible(gpus))
+            self._environment.command(
+                command.replace("{port}", server.url.rpartition(":")[2]).replace("{gpus}", visible(gpus))
+            )
             for command in (server.launch, server.stop)
         )
         secrets = [*self._secrets, *secrets_of(self._environment, [server])]

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from bench.spec.common import BaseSettings, ModelSettings, ReferenceSettings
 from bench.spec.environments import Environment
-from bench.spec.errors import RunError
+from bench.spec.errors import InputError, RunError
 from bench.spec.job import Job
 from bench.spec.needs import Needs
+from bench.spec.placeholders import CHECKOUT, COMMIT
 from bench.spec.registry import load_suite
 from bench.spec.servers import PairedSettings, ServedSettings, Server, declared_at
 from bench.spec.settings import AUTO, as_json, declared, parse_settings
@@ -70,6 +71,38 @@ class Resources:
     def servers(self) -> list[Server]:
         return [each for each in (self.server, self.baseline) if each]
 
+    def uses(self, placeholder: str) -> bool:
+        """Whether what a run executes has that placeholder: a launch command, or the Python and its variables."""
+        launches = [server.launch for server in self.servers if server.launch]
+        if self.servers and not launches:
+            return False
+        return any(
+            placeholder in text for text in (*launches, self.environment.python, *self.environment.variables.values())
+        )
+
+    @property
+    def takes_revisions(self) -> bool:
+        """Whether a run can measure a revision of its own choice."""
+        if self.environment.build:
+            return self.uses(CHECKOUT) or self.uses(COMMIT)
+        return self.uses(COMMIT) and not self.environment.checkout
+
+    def require_revisions(self) -> None:
+        """Raises InputError, with what the config lacks, unless it takes revisions."""
+        name = self.environment.name
+        if self.takes_revisions:
+            return
+        if self.environment.build:
+            raise InputError(
+                f"nothing that this run executes depends on the revision of {name}. Put {{checkout}} or {{commit}} "
+                "into the server's launch command, or into the environment's python or variables."
+            )
+        lack = f"{name} has no build command" if name else "this run names no environment"
+        raise InputError(
+            f"measuring another revision takes an environment with checkout and build, and {lack}. If there is "
+            'nothing to build, build = "true" will do.'
+        )
+
     def gpus_among(self, available: int) -> int:
         """How many GPUs it takes on a machine that has `available`."""
         return self.gpus if available or self.requires_gpus else 0
@@ -95,7 +128,7 @@ class RunSpec:
     purpose: Purpose = "trend"
     experiment_id: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    commit: str | None = None
+    commit: str | None = None  # the revision to measure, if its resources take one; else only what the caller states
     branch: str = MAIN_BRANCH
     confined: bool = False  # it has a hub model that only a page or a remote caller named
     prepare: bool = True  # false: its environment is as the run before left it

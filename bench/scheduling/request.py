@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench.spec.errors import InputError
+from bench.spec.events import BUILD, DETACHED, UNCOMMITTED
 from bench.spec.needs import parse_needs
 from storage.records import MAX_LABEL, Run
 
@@ -38,6 +39,10 @@ class RunRequest:
 
     @classmethod
     def repeating(cls, run: Run) -> "RunRequest":
-        """The request for the same work. A checkout says for itself which commit and branch it is at by then."""
+        """The request for the same work. A checkout says for itself which commit and branch it is at by then,
+        unless the run built a revision that was not checked out.
+        """
         commit, branch = (None, None) if "checkout_branch" in run.facts else (run.commit, run.branch)
+        if BUILD in run.facts and run.facts.get("checkout_branch") == DETACHED and UNCOMMITTED not in run.facts:
+            commit = run.commit
         return cls(run.suite, run.benchmark, run.settings, run.labels, commit, branch, needs=run.needs)

@@ -12,11 +12,13 @@ from bench.config.load import Config
 from bench.config.toml_tables import NAME
 from bench.config.uploads import require_present
 from bench.importers.inputs import READERS
+from bench.runner import revisions
 from bench.runner.checkout import require_commit
 from bench.runner.spec import Resources, RunSpec, typed_settings
 from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError, RunError, unknown
 from bench.spec.needs import EACH, Needs, stated_needs
+from bench.spec.placeholders import CHECKOUT
 from bench.spec.registry import load_suite, suite_names, suite_source
 from bench.spec.settings import as_json, declared, parse_settings
 from storage.masking.masker import has_hash
@@ -71,13 +73,38 @@ def resolve(request: RunRequest, config: Config, origin: Origin) -> RunSpec:
             "whichever takes the run. Leave it out, or use a launched server that declares no hardware."
         )
     spec = RunSpec(name, suite.name, suite_source(suite.name), settings, resources, needs, origin, confined=confined)
-    commit, branch = request.commit or None, request.branch or MAIN_BRANCH
+    commit, branch = _revision(resources, request.commit or None, origin), request.branch or MAIN_BRANCH
     return with_inputs(replace(spec, labels=request.labels, commit=commit, branch=branch))
+
+
+def _revision(resources: Resources, given: str | None, origin: Origin) -> str | None:
+    """A branch's name is looked up now, so that every run of a request measures one commit."""
+    environment = resources.environment
+    if resources.uses(CHECKOUT) and not environment.checkout and not environment.build:
+        raise InputError("{checkout} is used, but the run has no environment with a checkout. Name one.")
+    if not resources.takes_revisions:
+        return given
+    if not given and not environment.checkout:
+        raise InputError("{commit} is used, and there is no checkout to take it from. Name a release with --commit.")
+    try:
+        return given and revisions.checked(environment, given, is_trusted=is_trusted(origin))
+    except RunError as error:
+        raise InputError(f"the revision cannot be looked up on this machine. {error}") from None
+
+
+def is_trusted(origin: Origin) -> bool:
+    return origin not in _UNTRUSTED
+
+
+def resources_of(request: RunRequest, config: Config) -> Resources:
+    """For a request that names its suite."""
+    suite = load_suite(str(request.suite))
+    return Resources.of(checked_settings(suite, request.settings, config.servers, config.environments), config)
 
 
 def refuse_other_commit(spec: RunSpec) -> None:
     """For a run on this machine. If its checkout is prepared first, or cannot be read, the run itself finds out."""
-    if not spec.resources.environment.prepare:
+    if not spec.resources.environment.prepare and not spec.resources.takes_revisions:
         with suppress(RunError):
             require_commit(spec.resources.environment, spec.commit)
 

@@ -14,6 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Protocol, TypeVar
 
+from bench.experiments.bisect.finding import Bisection
+from bench.experiments.bisect.request import DEFAULT_RUNS, BisectRequest
 from bench.experiments.choose.finding import Choice
 from bench.experiments.choose.request import DEFAULT_ROUNDS, ChooseRequest
 from bench.experiments.compare.finding import Comparison
@@ -140,6 +142,25 @@ class Client(ABC):
         )
         return self.execute_choice(replace(request, worker=worker, needs=_plain(needs or {})), Watcher())
 
+    def bisect(
+        self,
+        target: str,
+        /,
+        *,
+        good: str | None = None,
+        bad: str | None = None,
+        revisions: Sequence[str] = (),
+        metric: str | None = None,
+        max_runs: int = DEFAULT_RUNS,
+        worker: str | None = None,
+        needs: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Bisection:
+        """Finds the commit behind an alert; or the one that made a benchmark worse between `good` and `bad`."""
+        listed = revisions.split(",") if isinstance(revisions, str) else list(revisions)
+        request = BisectRequest(target, good, bad, listed, metric, _plain(settings), max_runs, worker)
+        return self.execute_bisection(replace(request, needs=_plain(needs or {})), Watcher())
+
     def sql(self, query: str) -> "pandas.DataFrame":
         """A read-only query of the history. Times are in UTC."""
         if (answer := self.query(query)).cut:
@@ -165,6 +186,11 @@ class Client(ABC):
         if (ended := self.execute_experiment(request, watcher)).finding is None:
             raise RunError(ended.error)
         return Choice.from_json(ended.finding)
+
+    def execute_bisection(self, request: BisectRequest, watcher: Watcher) -> Bisection:
+        if (ended := self.execute_experiment(request, watcher)).finding is None:
+            raise InputError(ended.error)
+        return Bisection.from_json(ended.finding)
 
     def execute_experiment(self, request: ExperimentRequest, watcher: Watcher) -> ExperimentRecord:
         """Starts the experiment, and waits for its end."""
@@ -304,7 +330,7 @@ class Client(ABC):
 
     @abstractmethod
     def start_experiment(self, request: ExperimentRequest) -> ExperimentRecord:
-        """Queues a `CompareRequest` or a `ConfirmRequest` with the service."""
+        """Queues a request such as a `CompareRequest` or a `BisectRequest` with the service."""
 
     @abstractmethod
     def get_experiment(self, experiment_id: str) -> ExperimentRecord: ...

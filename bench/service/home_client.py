@@ -1,13 +1,13 @@
 """The Client of a command or a script on a data directory's machine.
 
 Each call goes to the service if one is running at that moment, and otherwise opens the database briefly. Without a
-service, runs and comparisons are executed in this process.
+service, runs and experiments are executed in this process.
 
 DuckDB and scipy are imported only when there is no service. Beside one, loading them would disturb its timings.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
@@ -34,6 +34,7 @@ from storage.sandbox import Answer
 
 if TYPE_CHECKING:
     from bench.service.local_client import LocalClient, Render
+    from storage.database import Database
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -116,6 +117,7 @@ class HomeClient(Client):
             watcher,
             lambda run, outcome: self._store(lambda owner: owner.store_run(run, outcome), config, watcher),
             lambda state: self._store(lambda owner: owner.store_experiment(state), config, watcher),
+            self._database,
         )
         return self.get_experiment(driver.run(request))
 
@@ -170,14 +172,10 @@ class HomeClient(Client):
     prune = _forwarded(Client.prune)
 
     def _warm_started(self, spec: RunSpec) -> RunSpec:
-        with service_or_lock(self.home) as service:
-            if service:  # it has just started, and owns the database
-                return spec
-            from bench.scheduling import warm_start
-            from storage.database import Database
+        from bench.scheduling import warm_start
 
-            with closing(Database(self.home.path)) as db:
-                return warm_start.from_history(db, spec)
+        with self._database() as db:
+            return warm_start.from_history(db, spec) if db else spec
 
     def _has_config_of_service(self) -> bool:
         announced = self.home.announced()
@@ -207,11 +205,23 @@ class HomeClient(Client):
                     yield local
 
     @contextmanager
-    def _opened(self, config: Callable[[], Config]) -> Iterator["LocalClient"]:
+    def _database(self) -> Iterator["Database | None"]:
+        """None if a service owns it."""
+        with service_or_lock(self.home) as service, nullcontext() if service else self._open_database() as db:
+            yield db
+
+    @contextmanager
+    def _open_database(self) -> Iterator["Database"]:
         from bench.experiments.abandoned import mark_abandoned
-        from bench.service.local_client import LocalClient
         from storage.database import Database
 
         with closing(Database(self.home.path)) as db:
             mark_abandoned(db, self.home)
+            yield db
+
+    @contextmanager
+    def _opened(self, config: Callable[[], Config]) -> Iterator["LocalClient"]:
+        from bench.service.local_client import LocalClient
+
+        with self._open_database() as db:
             yield LocalClient(self.home, db, config, self._render)

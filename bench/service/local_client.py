@@ -171,13 +171,15 @@ class LocalClient(Client):
         return reading.series_record(self._db, series_id)
 
     def start_experiment(self, request: ExperimentRequest) -> ExperimentRecord:
+        from bench.experiments.abandoned import mark_abandoned, resumed
         from bench.experiments.kinds import KINDS
 
         self._service.refresh_config()
         if error := self._service.config_error:  # it would measure what the config before that declares
             raise InputError(f"the service cannot load its config, so it starts no experiment. {error}")
         experiment = KINDS[request.kind].plan(request, self._service.experiments.context, self.origin)
-        self._service.experiments.start(experiment, now())
+        mark_abandoned(self._db, self.home)
+        self._service.experiments.start(experiment := resumed(self._db, experiment), now())
         return self.get_experiment(experiment.experiment_id)
 
     def get_experiment(self, experiment_id: str) -> ExperimentRecord:
@@ -192,9 +194,11 @@ class LocalClient(Client):
         return self.get_experiment(experiment_id)
 
     def store_experiment(self, experiment: Experiment) -> ExperimentRecord:
+        from bench.experiments import ending
+
         if not RUN_ID.fullmatch(experiment.experiment_id):
             raise InputError(f"{experiment.experiment_id!r} is no experiment id.")
-        experiments.save(self._db, replace(experiment, in_foreground=True))
+        ending.store(self._db, replace(experiment, in_foreground=True), self.config())
         return self.get_experiment(experiment.experiment_id)
 
     def compare_runs(self, *run_ids: str, margin: str = DEFAULT_MARGIN, metrics: Metrics = ()) -> Comparison:
@@ -299,7 +303,8 @@ class LocalClient(Client):
     def _experiment(self, experiment: Experiment) -> ExperimentRecord:
         service = self._running_service
         progress = service.experiments.progress(experiment.experiment_id) if service else None
-        return reading.experiment_record(self._db, experiment, progress)
+        so_far = service.experiments.finding_so_far(experiment.experiment_id) if service else None
+        return reading.experiment_record(self._db, replace(experiment, finding=experiment.finding or so_far), progress)
 
 
 def _check_page(limit: int, offset: int) -> None:

@@ -102,7 +102,7 @@ class ExperimentRecord:
     queued_at: datetime
     finished_at: datetime | None
     verdict: str | None
-    finding: dict[str, Any] | None  # of a comparison, what `compare --json` prints
+    finding: dict[str, Any] | None  # what its command prints with --json. A bisection has one while it runs.
     error: str | None
     run_ids: list[str]
     progress: str | None = None

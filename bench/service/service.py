@@ -116,6 +116,7 @@ class Service:
         staleness.update(self.db, {each.name: cron for each, cron in self.scheduler.active()}, moment)
         mark_abandoned(self.db, self.home)
         self.experiments.advance(moment, waiting_too=True)
+        self.experiments.start_bisection(moment)
         self.experiments.start_confirmations(moment)
 
     def notify(self, moment: datetime) -> None:

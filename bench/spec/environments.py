@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
+from bench.spec import placeholders
 from bench.spec.errors import InputError
+from bench.spec.placeholders import CHECKOUT, COMMIT
 from bench.spec.secrets import TOKEN, VIEWER_TOKEN
 from bench.spec.settings import Role, as_text, setting
 from storage.masking.rules import is_strict
@@ -20,7 +22,7 @@ _OF_OUR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 def _command(value: object) -> str:
     if not isinstance(value, str) or "\0" in value:
-        raise InputError('prepare is a shell command in quotes, such as "git pull && pip install -e .".')
+        raise InputError('prepare and build are shell commands in quotes, such as "pip install .".')
     return value.strip()
 
 
@@ -37,6 +39,18 @@ class EnvironmentKeys:
     main_branch: str = setting(
         "", Role.INCIDENTAL, "Its branch that counts as main. Empty: main or master. `HEAD`: whatever is checked out."
     )
+    build: str = setting(
+        "", Role.FACT, "A shell command that builds a revision, in a copy of the checkout.", normalise=_command
+    )
+    build_timeout_s: float = setting(
+        3600.0, Role.INCIDENTAL, "A build fails if it takes longer.", minimum=1, maximum=86_400
+    )
+    build_cache_gb: float = setting(
+        50.0, Role.INCIDENTAL, "The size of the builds that are kept. The last is always kept.", minimum=0
+    )
+    commit_url: str = setting(
+        "", Role.INCIDENTAL, "The address of a commit's diff, with `{commit}`. Empty: from the checkout's origin."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,15 +58,32 @@ class Environment(EnvironmentKeys):
     name: str = ""  # none for Inferwatch's own
     variables: dict[str, str] = field(default_factory=dict)
     folder: str = "."  # the config's
+    # The executor fills in these two, once it knows what it measures.
+    tree: str = ""  # the revision's copy of the checkout
+    commit: str = ""
+
+    @property
+    def interpreter(self) -> str:
+        return placeholders.in_text(self.python, self._placeholders)
+
+    @property
+    def _placeholders(self) -> dict[str, str]:
+        values = {CHECKOUT: self.tree or self.checkout, COMMIT: self.commit}
+        return {name: value for name, value in values.items() if value}
+
+    def command(self, declared: str) -> str:
+        """A shell command of the config, with `{checkout}` and `{commit}` filled in."""
+        return placeholders.in_command(declared, self._placeholders)
 
     def process_variables(self) -> dict[str, str]:
         """The variables that its processes get. `$NAME` in a value is the worker's variable."""
         inherited = {name: value for name, value in os.environ.items() if name not in (TOKEN, VIEWER_TOKEN)}
         if self.python:
             inherited = {name: value for name, value in inherited.items() if name not in _OF_OUR_PYTHON}
-        if os.sep in self.python:
-            inherited["PATH"] = f"{Path(self.python).parent}{os.pathsep}{inherited.get('PATH', os.defpath)}"
-        return inherited | {name: Template(value).safe_substitute(inherited) for name, value in self.variables.items()}
+        if os.sep in self.interpreter:
+            inherited["PATH"] = f"{Path(self.interpreter).parent}{os.pathsep}{inherited.get('PATH', os.defpath)}"
+        own = {name: Template(value).safe_substitute(inherited) for name, value in self.variables.items()}
+        return inherited | {name: placeholders.in_text(value, self._placeholders) for name, value in own.items()}
 
     def shares_place_with(self, other: "Environment", *, in_process: bool) -> bool:
         """Whether preparing one replaces the other's software. A server does not use Inferwatch's own Python."""
@@ -60,9 +91,9 @@ class Environment(EnvironmentKeys):
         return self != other and (same_python or (self.checkout == other.checkout and bool(self.checkout)))
 
     def secrets(self, *commands: str, only_certain: bool = False) -> list[str]:
-        """The secrets in its variables, inherited ones too, in `prepare` and in `commands`. Logs must not show them."""
+        """The secrets in its variables, inherited ones too, in its own commands and in `commands`."""
         variables = self.process_variables()
-        script = "\n".join([self.prepare, *commands])
+        script = "\n".join([self.prepare, self.build, *commands])
         spelt_out = {"command": Template(script).safe_substitute(variables)}  # in `--api-key $MINE`, that is a key
         found = secrets_in(spelt_out, only_certain=True)
         for values in (variables, {"command": script}):
@@ -70,8 +101,9 @@ class Environment(EnvironmentKeys):
         return found
 
     def facts(self) -> dict[str, str]:
-        """Its variables and `prepare`. Variables in lower case are masked here, since storing would miss them."""
-        stated = self.variables | ({"prepare": self.prepare} if self.prepare else {})
+        """Its variables and commands. Variables in lower case are masked here, since storing would miss them."""
+        commands = {"prepare": self.prepare, "build": self.build}
+        stated = self.variables | {name: command for name, command in commands.items() if command}
         return {name: value if is_strict(name) else blanked(name, value, strict=True) for name, value in stated.items()}
 
 

@@ -8,6 +8,9 @@ from typing import Any
 from storage.records import CONCLUSION, Check, Detail, Result, Sample
 
 UNCOMMITTED = "uncommitted_changes"  # a fact
+DETACHED = "detached"  # the branch of every detached commit that main does not contain
+BUILD = "build"  # the fact with the build command of a run's environment
+BUILD_SECONDS = "build_s"  # a fact of a run that had to build its revision
 CORRECTIONS = "corrections"  # the fact that names those of a run
 
 

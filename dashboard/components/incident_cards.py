@@ -10,7 +10,7 @@ from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard.charts.trend import trend_chart
-from dashboard.components import widgets
+from dashboard.components import incident_commits, widgets
 from dashboard.data import incidents, runs, trends
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
@@ -51,6 +51,8 @@ def summary(incident: Incident) -> tuple[str, str]:
 
 
 def _causes(incident: Incident) -> str:
+    if incident.culprit:
+        return f"caused by {incident.culprit.in_words()}"
     if not (found := causes.of_alerts(incident.alerts)):
         return "" if found is None else "nothing recorded changed with it"
     texts = [f"{words.name(name)} {words.from_to(old, new)}" for name, (old, new) in list(found.items())[:MAX_CAUSES]]
@@ -88,6 +90,7 @@ def card(incident: Incident, refusal: str = "") -> None:
                 widgets.plain_table((), rest, even=True, first="11rem")
         if run:
             _evidence(group, run)
+            incident_commits.show(incident, run)
         if incident.decisions:
             widgets.html(incidents.history_table(incident, widgets.zone()))
         if refusal:

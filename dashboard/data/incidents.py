@@ -9,8 +9,8 @@ from bench.regressions import notices
 from bench.regressions.triage import DONE
 from dashboard.formatting import markup, words
 from storage.database import Database
-from storage.queries import history, incidents, runs
-from storage.records import OPEN, Alert, AlertState, Decision, Delivery, Incident, now
+from storage.queries import experiments, history, incidents, runs
+from storage.records import OPEN, Alert, AlertState, Decision, Delivery, Experiment, Incident, now
 
 _COLOURS: dict[AlertState, markup.Colour] = {
     "confirmed": "red",
@@ -31,6 +31,10 @@ _ORIGINS = {
 
 def find(db: Database, incident_or_alert_id: str) -> Incident | None:
     return incidents.find(db, incident_or_alert_id)
+
+
+def experiments_on(db: Database, incident: Incident) -> list[Experiment]:
+    return experiments.about_alerts(db, [alert.alert_id for alert in incident.alerts])
 
 
 def begun_by(db: Database, run_id: str) -> list[Incident]:

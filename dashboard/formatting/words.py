@@ -30,7 +30,7 @@ _ORIGINS: dict[Origin, str] = {
     "rerun": "a disturbed run",
     "import": "an import",
 }
-_PURPOSES: dict[Purpose, str] = {"confirmation": "a suspected change", "experiment": "a comparison"}
+_PURPOSES: dict[Purpose, str] = {"confirmation": "a suspected change", "experiment": "an experiment"}
 _NAMES = {
     "n_draft": "draft length",
     "n_min": "shortest draft",

@@ -10,7 +10,7 @@ from bench.regressions import causes
 from bench.spec.errors import InputError
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.registry import find_metric
-from dashboard.components import url_state, widgets
+from dashboard.components import comparison, url_state, widgets
 from dashboard.data import runs
 from dashboard.formatting import tables, words
 from dashboard.state import client
@@ -81,15 +81,7 @@ def _verdict(baseline: Run, candidate: Run, margin: str, metrics: list[str]) -> 
     except InputError as error:
         widgets.notice("no verdict", "orange", words.capital(str(error)))
         return
-    widgets.notice(found.in_words(), tables.verdict_colour(found), found.error or found.basis_in_words())
-    for message in found.failed_checks:
-        widgets.notice("check failed", "red", message)
-    for message in found.warnings:
-        widgets.notice("warning", "orange", message)
-    if found.rows:
-        widgets.html(tables.verdicts(found, candidate))
-    if found.not_judged:
-        st.text(found.not_judged_in_words())
+    comparison.show_verdict(found, candidate)
     request = ReportRequest(runs=[baseline.run_id, candidate.run_id], margin=margin, metrics=metrics)
     report = partial(client().report, request)
     with st.container(horizontal=True, vertical_alignment="center"):

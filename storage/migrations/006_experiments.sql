@@ -37,7 +37,8 @@ CREATE TABLE store.experiments (
     finished_at        TIMESTAMP,
     verdict            VARCHAR,
     finding            JSON,
-    error              VARCHAR
+    error              VARCHAR,
+    alert_ids          JSON NOT NULL
 );
 
 UPDATE store.runs
@@ -69,6 +70,19 @@ ALTER TABLE store.alerts ADD COLUMN ended_at TIMESTAMP;
 ALTER TABLE store.alerts ADD COLUMN decided_run_id VARCHAR;
 
 ALTER TABLE store.alerts ADD COLUMN decided_limit DOUBLE;
+
+-- The commits that came with a change, and what experiments have found out about them.
+ALTER TABLE store.alerts ADD COLUMN commits JSON;
+
+ALTER TABLE store.alerts ADD COLUMN commit_count INTEGER;
+
+ALTER TABLE store.alerts ADD COLUMN reproduced BOOLEAN;
+
+ALTER TABLE store.alerts ADD COLUMN culprit JSON;
+
+ALTER TABLE store.alerts ADD COLUMN cause VARCHAR;
+
+ALTER TABLE store.alerts ADD COLUMN is_cause_news BOOLEAN;
 
 -- The history of each incident.
 CREATE TABLE store.decisions (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from storage.database import AMONG, Database, as_row
-from storage.records import BY_URGENCY, OPEN, Alert, Decision, Incident
+from storage.records import BY_URGENCY, OPEN, Alert, Commit, Decision, Incident
 
 _WORSE = "kind <> 'improvement'"
 
@@ -61,7 +61,10 @@ def of(alerts: Sequence[Alert], decisions: Sequence[Decision] = ()) -> Incident:
     ended_at = max(ends) if len(ends) == len(kept) else None
     span = first.run_id, first.started_at, ended_at
     history = list(decisions)
-    return Incident(lead.incident_id, lead.benchmark, lead.state, *span, lead.change_pct, kept, history, len(history))
+    culprit = next((Commit.from_json(each.culprit) for each in kept if isinstance(each.culprit, dict)), None)
+    found = culprit, next((each.cause for each in kept if each.cause), None)
+    names = lead.incident_id, lead.benchmark, lead.state
+    return Incident(*names, *span, lead.change_pct, kept, history, len(history), *found)
 
 
 def _with_an_alert(db: Database, condition: str, *arguments: object) -> list[Incident]:

@@ -12,10 +12,13 @@ def add(db: Database, run: Run, entry: QueueEntry, job: str) -> None:
 
 
 def pending(db: Database) -> list[Run]:
-    """Running first. Then the next runs of experiments that have begun, then ad-hoc runs, then all others."""
+    """Running first. Then the next runs of users' experiments that have begun, ad-hoc runs, scheduled runs and re-runs,
+    and last the runs of the service's own experiments.
+    """
     query = f"""
         SELECT runs.* FROM store.runs AS runs LEFT JOIN store.jobs USING (run_id) WHERE status IN {PENDING}
-        ORDER BY status = 'queued', purpose <> 'experiment' OR follows IS NULL, origin IN {UNATTENDED}, queued_at
+        ORDER BY status = 'queued', purpose = 'experiment' AND origin = 'rerun',
+                 purpose <> 'experiment' OR follows IS NULL, origin IN {UNATTENDED}, queued_at
     """
     return db.select(Run, query)
 

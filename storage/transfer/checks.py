@@ -109,7 +109,7 @@ def check_experiments(db: Database, rows: str) -> None:
     """An experiment that had not ended would be resumed here, and run whatever the file says."""
     right = f"""
         status IN {_ENDED} AND origin IN {get_args(Origin)} AND regexp_full_match(experiment_id, '[0-9a-z-]+')
-        AND json_type(plan) = 'OBJECT' AND json_type(variants) = 'ARRAY'
+        AND json_type(plan) = 'OBJECT' AND json_type(variants) = 'ARRAY' AND json_type(alert_ids) = 'ARRAY'
         AND (finding IS NULL OR json_type(finding) = 'OBJECT')
     """
     if count(db, f"({rows}) WHERE ({right}) IS NOT TRUE"):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import sys
 import venv
 from datetime import timedelta
@@ -34,13 +33,9 @@ from tests.support.helpers import (
     is_alive,
     started,
 )
+from tests.support.repositories import git
 
 STUB = '[benchmarks.b]\nsuite = "stub"\n'
-
-
-def git(folder, *words):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-C", folder, *words]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 @pytest.fixture

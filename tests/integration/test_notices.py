@@ -1,11 +1,8 @@
 """Notices through the real Apprise, to a receiver on loopback."""
 
-import json
-import threading
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -20,30 +17,9 @@ from bench.spec.prompt_text import server_words
 from storage.queries import alerts, runs
 from storage.records import now
 from tests.support.helpers import NO_CONFIG, configured, planned, record_and_judge, store_run
+from tests.support.receiver import receiving
 
 SECRET = "s3cret-path"
-
-
-@contextmanager
-def receiving():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if server.status == 200:
-                server.received.append(body)
-            self.send_response(server.status)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.status = [], 200
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 @contextmanager

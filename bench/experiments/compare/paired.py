@@ -42,6 +42,8 @@ class Plan:
     preparing: Preparing = "once"  # when the arms' environments are prepared
     metrics: dict[str, float | None] = field(default_factory=dict)  # those chosen, with their own margins
     shares_start: bool = False  # the two runs of a pair use one start of their server
+    follows: str | None = None  # the run whose worker and hardware to keep
+    needs_quiet: bool = True  # false: disturbed pairs count too. Their random order keeps the verdict fair.
 
 
 class Compare:
@@ -72,7 +74,7 @@ class Compare:
         else:  # random, and yet the same after a restart
             arm = random.Random(f"{self._experiment.experiment_id} {self._rounds}").randrange(2)
         message = f"Round {self._rounds + 1} of at most {self._plan.max_pairs}: the {ARMS[arm]}"
-        follows = self._runs[-1].run_id if self._runs else None
+        follows = self._runs[-1].run_id if self._runs else self._plan.follows
         request = RunRequest(**self._experiment.variants[arm])
         keep_server = self._plan.shares_start and not any(self._unpaired)
         return Measure(request, message, follows=follows, prepare=self._must_prepare(arm), keep_server=keep_server)
@@ -105,7 +107,7 @@ class Compare:
         self._first = self._first or both
         self._metrics = self._metrics or rows.metrics_of(both)
         pair = rows.paired([with_short_tails(each, self._metrics) for each in both], self._first[0])
-        self._pairs.add(pair, is_disturbed=any(each.run.disturbed for each in both))
+        self._pairs.add(pair, is_disturbed=self._plan.needs_quiet and any(each.run.disturbed for each in both))
         if self._rounds == 1:
             self._describe_variants()
         if change := _what_changed(self._first, both):

@@ -9,7 +9,7 @@ from bench.config.load import Config
 from bench.experiments.compare.paired import Preparing
 from bench.runner.spec import Resources, RunSpec
 from bench.scheduling.request import RunRequest
-from bench.scheduling.submit import expand, with_settings
+from bench.scheduling.submit import expand, resources_of, with_settings
 from bench.spec.errors import InputError, unknown
 from bench.spec.prompt_text import without_prompts
 from storage.masking.masker import Masker
@@ -39,7 +39,7 @@ def preparing(first: Resources, second: Resources) -> Preparing:
 def can_share_start(first: RunSpec, second: RunSpec) -> bool:
     """Whether both launch one server, and the same. One that loads models on demand would keep the other's model."""
     one, other = (
-        (each.resources.servers, each.resources.environment, getattr(each.settings, "model", ""))
+        (each.resources.servers, each.resources.environment, each.commit, getattr(each.settings, "model", ""))
         for each in (first, second)
     )
     return one == other and sum(bool(server.launch) for server in first.resources.servers) == 1
@@ -65,9 +65,24 @@ def settings_in(words: Sequence[str], config: Config) -> dict[str, Any]:
 def request_for(
     target: str, common: dict[str, Any], own: dict[str, Any], config: Config, folder: Path | None
 ) -> RunRequest:
-    """The benchmark with the settings of all variants, and then this variant's own."""
-    given = dict(own)
-    target = given.pop("benchmark", target)
+    """The benchmark with the settings of all variants, and then this variant's own. `commit` names a revision."""
+    commit, common, given = (common | own).get("commit"), _without_commit(common), _without_commit(own)
+    request = _request_with(given.pop("benchmark", target), common, given, config, folder)
+    if commit is None:
+        return request
+    resources_of(request, config).require_revisions()
+    if not (revision := str(commit).strip()):
+        raise InputError("commit is empty. Give a hash, a branch or a tag.")
+    return replace(request, commit=revision)
+
+
+def _without_commit(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name != "commit"}
+
+
+def _request_with(
+    target: str, common: dict[str, Any], given: dict[str, Any], config: Config, folder: Path | None
+) -> RunRequest:
     if not (cells := config.cells(target)):
         return with_settings(expand(target, config), folder, common, given)
     if open_axes := [axis for axis in cells[0].axes if axis not in common | given]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -16,6 +16,7 @@ from bench.scheduling.request import RunRequest
 from bench.spec.display import when
 from bench.spec.environments import Environment
 from bench.spec.errors import InputError, existing
+from bench.spec.events import BUILD, UNCOMMITTED
 from bench.spec.suite import on_server
 from storage.records import (
     MAIN_BRANCH,
@@ -92,8 +93,8 @@ def plan_confirmation(
     if isinstance(step, str):
         raise InputError(f"there is nothing to confirm about {run_id}: {_NOTHING_TO_DO[step]}.")
     suspected = [each.alert_id for each in context.alerts(run.workload_id) if each.state == "suspected"]
-    plan = {"run_id": run_id, "alert_ids": suspected}
-    return Experiment(new_id(moment), request.kind, run.benchmark, origin, moment, plan)
+    plan = {"run_id": run_id}
+    return Experiment(new_id(moment), request.kind, run.benchmark, origin, moment, plan, alert_ids=suspected)
 
 
 def due_for_confirmation(context: Context, moment: datetime) -> Iterator[Run]:
@@ -139,7 +140,9 @@ class Confirm:
             case Rerun() if original.benchmark in context.paused_benchmarks():
                 return Waiting("Waiting for the benchmark's schedule to be resumed")
             case Rerun(point, purpose):
-                request = RunRequest.repeating(context.run(point.run_id) or point)  # with its facts
+                request = RunRequest.repeating(point := context.run(point.run_id) or point)  # with its facts
+                if BUILD in point.facts and UNCOMMITTED not in point.facts and context.takes_revisions(request):
+                    request = replace(request, commit=point.commit)  # the checkout may have moved on
                 prepare = _may_have_been_replaced(point, config)
                 return Measure(
                     request, f"Measuring again, run {len(self._run_ids) + 1}", purpose, point.run_id, prepare
@@ -168,7 +171,7 @@ class Confirm:
 
     def _alerts(self) -> list[Alert]:
         """The changes for the worse that were suspected at the start, or that began with one of its runs."""
-        suspected, own = self._experiment.plan["alert_ids"], {self._original.run_id, *self._run_ids}
+        suspected, own = self._experiment.alert_ids, {self._original.run_id, *self._run_ids}
         worse = (each for each in self._context.alerts(self._workload_id) if each.kind in ("regression", "drift"))
         return [each for each in worse if each.alert_id in suspected or each.run_id in own]
 

@@ -1,0 +1,1 @@
+"""Finds the commit, or the release, that made a benchmark worse."""

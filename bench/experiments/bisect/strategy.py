@@ -1,0 +1,266 @@
+"""The strategy of a bisection: it measures the two ends to see what is worse, and then searches between them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from bench.analysis.step_search import StepSearch
+from bench.experiments.bisect import symptoms
+from bench.experiments.bisect.finding import Bisection, Change, Reading
+from bench.experiments.bisect.searches import Answer, OutcomeSearch, Pairs, Probe, Search, TimingSearch
+from bench.experiments.bisect.symptoms import Shown, Symptom
+from bench.experiments.compare import rows
+from bench.experiments.strategy import Finished, Measure, Measured, WrongSetup
+from bench.regressions import causes
+from bench.runner.locks import Waiting
+from bench.scheduling.request import RunRequest
+from bench.spec.display import count
+from bench.spec.events import BUILD_SECONDS
+from bench.spec.prompt_text import differences_without_prompts, without_server_words
+from storage.records import Commit, Experiment, Run, Status
+
+MAX_LISTED = 100
+TRIES = 3  # failures in a row of a revision that has worked before, or of an end, until it counts as broken
+GIVE_UP_AFTER = 12  # revisions in a row that do not build or run
+WORTH_SEARCHING = 0.9  # the chance that the ends differ
+NOTHING_THERE = 0.02
+MOST_END_PAIRS = 30
+
+
+@dataclass(frozen=True)
+class Plan:
+    revisions: list[dict[str, str]]  # the fields of each Commit, from the good one to the bad one
+    max_runs: int
+    metric: str | None = None
+    # These are known of an alert.
+    at: str | None = None
+    is_check: bool | None = None
+    claimed: float | None = None  # the logarithm of the step's size
+    follows: str | None = None  # the run whose worker and hardware to keep
+    differences: dict[str, list[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class _Run:
+    index: int  # of its revision
+    run: Run
+    shown: Shown | None  # None if it failed
+
+
+class Bisect:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._plan = experiment, Plan(**experiment.plan)
+        self._commits = [Commit(**each) for each in self._plan.revisions]
+        self._indices = {commit.hash: index for index, commit in enumerate(self._commits)}
+        self._last = len(self._commits) - 1
+        self._runs: list[_Run] = []
+        self._good: Measured | None = None  # the first run of the good end
+        self._failures: Counter[int] = Counter()  # in a row, by revision
+        self._skipped: list[int] = []
+        # While the ends are measured: for each timing that may be the worse one, whether they differ in it.
+        self._suspects: list[tuple[Symptom, StepSearch]] | None = None
+        self._ends = Pairs((0, self._last), experiment.experiment_id)
+        self._symptom: Symptom | None = None
+        self._search: Search | None = None
+        self._step: Probe | Answer | Finished = Probe(0, "measuring the ends")
+
+    def ask(self, moment: datetime) -> Measure | Waiting | Finished:
+        if isinstance(step := self._step, Finished):
+            return step
+        if isinstance(step, Answer):
+            return self._conclude(step)
+        if len(self._runs) >= self._plan.max_runs:
+            return self._conclude(self._best_answer(), "The runs ran out before the end. Raise --max-runs.")
+        found, commit = self._finding(self._best_answer()), self._commits[step.index]
+        left = len(found.candidates) or self._last
+        message = (
+            f"Run {len(self._runs) + 1} of at most {self._plan.max_runs}, {count(left, 'revision')} left: "
+            f"{step.purpose}, at {commit.short}"
+        )
+        request = replace(RunRequest(**self._experiment.variants[0]), commit=commit.hash)
+        follows = self._runs[-1].run.run_id if self._runs else self._plan.follows
+        return Measure(request, message, follows=follows, prepare=False, finding=asdict(found))
+
+    def tell(self, measured: Measured) -> None:
+        """The next step is worked out here, so that telling the stored runs again leads to the same state."""
+        run = measured.run
+        index, is_good = self._indices[str(run.commit)], run.status == "succeeded"
+        self._good = self._good or (measured if is_good else None)
+        shown = Shown.of(measured, self._good) if is_good and self._good else None
+        if shown and self._symptom and self._symptom.value(shown) is None:
+            shown = None
+        self._runs.append(_Run(index, run, shown))
+        if run.status == "cancelled":
+            self._step = self.give_up("cancelled", "One of its runs was cancelled.")
+        elif not shown:
+            self._after_failure(index, run)
+        else:
+            self._failures[index] = 0
+            if self._suspects is None and index:
+                self._list_suspects(measured, shown)
+            elif self._search and self._symptom:
+                self._search.add(len(self._runs) - 1, index, self._symptom.badness(shown) or 0.0)
+            elif self._suspects:
+                self._add_to_ends(len(self._runs) - 1)
+            self._step = self._next_step()
+
+    def deadline(self) -> datetime | None:
+        return None
+
+    def give_up(self, status: Status, reason: str) -> Finished:
+        return Finished(None, asdict(replace(self._finding(self._best_answer()), error=reason)), status, reason)
+
+    @property
+    def _usable(self) -> list[int]:
+        return [index for index in range(self._last + 1) if index not in self._skipped]
+
+    def _after_failure(self, index: int, run: Run) -> None:
+        self._failures[index] += 1
+        has_worked, is_end = any(each.index == index and each.shown for each in self._runs), index in (0, self._last)
+        if (has_worked or run.status == "lost") and self._failures[index] < TRIES:
+            return
+        error = without_server_words(run.error) if run.error else "It has no value for the metric."
+        if is_end:
+            end = "bad" if index else "good"
+            self._step = self.give_up("failed", f"A run of the {end} revision failed: {error}")
+        elif has_worked or not any(each.shown for each in self._runs[-GIVE_UP_AFTER:]):
+            self._step = self.give_up("failed", f"Its runs keep failing. The last one: {error}")
+        else:
+            self._skipped.append(index)
+            self._step = self._next_step()
+
+    def _list_suspects(self, bad: Measured, shown: Shown) -> None:
+        """After the first run of each end. An outcome that is worse settles what to follow."""
+        assert self._good
+        plan, good = self._plan, Shown.of(self._good, self._good)
+        found = list(
+            symptoms.possible(rows.metrics_of([self._good, bad]), good, shown, plan.metric, plan.at, plan.is_check)
+        )
+        if not found:
+            known = ", ".join(dict.fromkeys(name for name, _ in (*good.results, *good.checks)))
+            raise WrongSetup(
+                f"the two ends do not both measure {plan.metric or 'a judged metric'}. The good one has: {known}."
+            )
+        self._suspects = [(each, StepSearch(2, plan.claimed)) for each in found if each.is_timing]
+        if worse := [
+            each for each in found if not each.is_timing and each.contrast([(good, shown)]).verdict == "worse"
+        ]:
+            self._follow(worse[0], OutcomeSearch())
+            return
+        self._symptom = None if self._suspects else found[0]
+        for number, each in enumerate(self._runs):
+            if each.shown:
+                self._add_to_ends(number)
+
+    def _add_to_ends(self, number: int) -> None:
+        each = self._runs[number]
+        assert each.shown
+        self._ends.add(number, each.index, 0.0)
+        for symptom, model in self._suspects or ():
+            if (badness := symptom.badness(each.shown)) is not None:
+                model.add(min(each.index, 1), badness)
+
+    def _follow(self, symptom: Symptom, search: Search) -> None:
+        self._symptom, self._search = symptom, search
+        for number, each in enumerate(self._runs):
+            if each.shown and (badness := symptom.badness(each.shown)) is not None:
+                search.add(number, each.index, badness)
+
+    def _next_step(self) -> Probe | Answer:
+        if self._search:
+            return self._search.next_step(self._usable)
+        if self._suspects is None:
+            return Probe(self._last, "measuring the ends")
+        if not self._suspects:
+            return Answer(None)
+        if not self._ends.is_open and (pairs := len(self._ends.runs)) >= 2:
+            symptom, chance = self._likeliest()
+            # The best of several metrics looks worse by chance more often than a single one does.
+            if 1 - chance <= (1 - WORTH_SEARCHING) / len(self._suspects):
+                self._follow(symptom, TimingSearch(self._last + 1, self._plan.claimed, self._experiment.experiment_id))
+                return self._next_step()
+            if chance <= NOTHING_THERE or pairs >= MOST_END_PAIRS:
+                return Answer(None)
+        return Probe(self._ends.next_index(), "measuring the ends")
+
+    def _likeliest(self) -> tuple[Symptom, float]:
+        """The timing that is most surely worse at the bad end, and the chance that it is."""
+        symptom, model = min(self._suspects or (), key=lambda each: each[1].chances()[0])
+        return symptom, 1 - float(model.chances()[0])
+
+    def _best_answer(self) -> Answer:
+        return self._search.best_answer(self._usable) if self._search else Answer(None)
+
+    def _conclude(self, answer: Answer, *warnings: str) -> Finished:
+        found = self._finding(answer)
+        notes = list(warnings)
+        if answer.is_erratic:
+            notes.append("Runs of one revision gave different outcomes, so single runs cannot place the change.")
+        if disturbed := sum(each.run.disturbed for each in self._runs):
+            notes.append(f"Other work disturbed {disturbed} of the {len(self._runs)} runs.")
+        if not answer.span:
+            found = replace(found, verdict="not reproduced", differences=self._differences())
+        elif answer.is_confirmed and len(found.candidates) == 1:
+            found = replace(found, verdict="found", culprit=found.candidates[0])
+        else:
+            found = replace(found, verdict="range")
+        return Finished(found.verdict, asdict(replace(found, warnings=notes)))
+
+    def _differences(self) -> dict[str, list[Any]]:
+        """Apart from the commit: what differed across the alert, or else between the two ends."""
+        ends = {each.index: each.run for each in self._runs if each.shown and each.index in (0, self._last)}
+        own = causes.differences(ends[0], ends[self._last]) if len(ends) == 2 else {}
+        found = differences_without_prompts(own if self._plan.differences is None else self._plan.differences)
+        return {name: sides for name, sides in found.items() if name != "commit"}
+
+    def _finding(self, answer: Answer) -> Bisection:
+        hashes, (good, bad) = [each.hash for each in self._commits], answer.span or (0, 0)
+        found = Bisection(
+            self._experiment.benchmark,
+            hashes[0],
+            hashes[-1],
+            self._experiment.experiment_id,
+            candidates=hashes[good + 1 : bad + 1],
+            commits=self._commits[good + 1 : bad + 1][:MAX_LISTED],
+            parent=hashes[good] if answer.span else None,
+            skipped=[hashes[index] for index in sorted(self._skipped)],
+            runs=len(self._runs),
+            builds=sum(BUILD_SECONDS in each.run.facts for each in self._runs),
+        )
+        if not (symptom := self._symptom or (self._likeliest()[0] if self._suspects else None)):
+            return found
+        metric = symptom.metric
+        return replace(
+            found,
+            metric=symptom.key[0],
+            label=metric.label if metric else symptom.key[0],
+            at=symptom.key[1],
+            unit=metric.unit if metric else "",
+            is_check=not metric,
+            change=self._change(symptom, answer.pairs if answer.span else self._ends.runs),
+            other_steps=[[hashes[a], hashes[b]] for a, b in (*answer.other_steps, *self._other_outcomes(answer))],
+            readings=[
+                Reading(
+                    each.run.run_id, each.index, hashes[each.index], symptom.value(each.shown) if each.shown else None
+                )
+                for each in self._runs
+            ],
+        )
+
+    def _change(self, symptom: Symptom, numbers: Sequence[tuple[int, int]]) -> Change | None:
+        both = ((self._runs[good].shown, self._runs[bad].shown) for good, bad in numbers)
+        pairs = [(good, bad) for good, bad in both if good and bad and None not in map(symptom.value, (good, bad))]
+        if not pairs or (found := symptom.contrast(pairs)).before is None or found.after is None:
+            return None
+        return Change(found.before, found.after, found.low, found.high, len(pairs))
+
+    def _other_outcomes(self, answer: Answer) -> list[tuple[int, int]]:
+        """The stretches beside the culprit over which the outputs also got worse."""
+        symptom = self._symptom
+        if not symptom or symptom.is_timing or not answer.is_confirmed or not answer.span:
+            return []
+        first = {each.index: each.shown for each in reversed(self._runs) if each.shown}
+        beside = (0, answer.span[0]), (answer.span[1], self._last)
+        return [(a, b) for a, b in beside if symptom.contrast([(first[a], first[b])]).verdict == "worse"]

@@ -1,0 +1,35 @@
+"""Gives an alert the commits that came with it, and upholds one that measuring those commits has reproduced."""
+
+from dataclasses import asdict, replace
+
+from bench.config.load import Config
+from bench.runner import revisions
+from bench.spec.errors import InputError, RunError
+from storage.records import Alert, Run
+
+MAX_LISTED = 100
+
+
+def with_commits(alert: Alert, run: Run, stored: list[Alert], config: Config) -> Alert:
+    """They are read from the checkout on the service's machine, once. Without one, the alert has only the two ends."""
+    environment = config.environments.get(run.settings.get("environment", ""))
+    if not alert.commit_range or not environment or not environment.checkout:
+        return alert
+    if known := next((each for each in stored if each.commits and each.commit_range == alert.commit_range), None):
+        return replace(alert, commits=known.commits, commit_count=known.commit_count)
+    try:
+        good, bad = (revisions.checked(environment, each, is_trusted=True) for each in alert.commit_range)
+        commits = revisions.between(environment, good, bad)[:0:-1]
+    except (InputError, RunError):  # as after a forced push
+        return alert
+    stored.append(alert := replace(alert, commits=[*map(asdict, commits[:MAX_LISTED])], commit_count=len(commits)))
+    return alert
+
+
+def upheld(alert: Alert, latest: Run | None) -> Alert:
+    """Pairs of runs are better evidence than a trend's few points. So it stands for as long as its commit does."""
+    if not alert.reproduced or not alert.commit_range or alert.state not in ("suspected", "dismissed") or not latest:
+        return alert
+    if alert.state == "suspected" or (latest.commit == alert.commit_range[1] and not alert.ended_at):
+        return replace(alert, state="acknowledged" if alert.decided_run_id else "confirmed")
+    return replace(alert, state="recovered", ended_at=alert.ended_at or latest.started_at, value_now=None)
