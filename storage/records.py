@@ -314,6 +314,7 @@ class Delivery:
     attempts: int = 0
     delivered_at: datetime | None = None
     error: str | None = None
+    diff_url: str | None = None  # of the commit that it names. Addresses in the body are sent as text, not as links.
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ COMMENT ON COLUMN main.runs.run_id IS 'Its id, which starts with a UTC time.';
 COMMENT ON COLUMN main.runs.benchmark IS 'The benchmark''s name. An ad-hoc run of a suite has the suite''s.';
 COMMENT ON COLUMN main.runs.suite IS 'The kind of measurement. `imported` for a plain CSV file.';
 COMMENT ON COLUMN main.runs.status IS '`queued`, `running`, `succeeded`, `failed`, `cancelled` or `lost`.';
-COMMENT ON COLUMN main.runs.trigger IS '`schedule`, `starter`, `cli`, `dashboard`, `api`, `import`, `repeat` (of a disturbed run), `confirmation` or `comparison`.';
+COMMENT ON COLUMN main.runs.trigger IS '`schedule`, `starter`, `cli`, `dashboard`, `api`, `import`, `repeat` (of a disturbed run), or the `kind` of its experiment.';
 COMMENT ON COLUMN main.runs.worker IS 'The machine that took it.';
 COMMENT ON COLUMN main.runs.hardware IS 'What the model ran on.';
 COMMENT ON COLUMN main.runs.queued_at IS 'When it was asked for.';
@@ -211,7 +211,7 @@ COMMENT ON COLUMN main.improvements.commits IS 'The commits that came with it, a
 
 COMMENT ON VIEW main.experiments IS 'A loop over runs that ends in a finding. `runs.experiment_id` names its runs.';
 COMMENT ON COLUMN main.experiments.experiment_id IS 'Its id, which starts with a UTC time.';
-COMMENT ON COLUMN main.experiments.kind IS '`comparison`, `confirmation` or `bisection`.';
+COMMENT ON COLUMN main.experiments.kind IS '`comparison`, `confirmation`, `bisection` or `choice`.';
 COMMENT ON COLUMN main.experiments.benchmark IS 'The benchmark or the suite that it measures.';
 COMMENT ON COLUMN main.experiments.status IS '`running` (also while it waits), `succeeded` (whatever its verdict), `failed`, `cancelled` or `lost`.';
 COMMENT ON COLUMN main.experiments.origin IS 'Who started it: `cli`, `api` or `dashboard`; or `rerun`, for the service itself.';

@@ -15,9 +15,11 @@ def fitted(services: Sequence["NotifyBase"], title: str, text: str, link: str) -
     """The title, and a body that ends with the link. The text gives way first, and then the title."""
     limited = [each for each in services if each.overflow_mode != "split"]  # a URL may ask for several messages
     title = _cut(title, lambda part: all(not 0 < each.title_maxlen < len(part) for each in limited))
-    lines = text.count("\n") + 4  # with the title, an empty line and the link
+    lines = (text + link).count("\n") + 4  # with the title, an empty line and the link
     is_one_line = any(0 < each.body_max_line_count < lines for each in services)
-    text, separator = (" ".join(text.split()), " ") if is_one_line else (text, "\n\n")
+    separator = " " if is_one_line else "\n\n"
+    if is_one_line:
+        text, link = " ".join(text.split()), " ".join(link.split())
 
     def fits(title: str, body: str) -> bool:
         return all(_length(each, title, body) <= each.body_maxlen for each in limited)

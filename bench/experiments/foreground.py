@@ -24,6 +24,7 @@ from bench.scheduling.submit import new_run, resolve
 from bench.scheduling.watcher import Watcher
 from bench.scheduling.workers import Lease, LocalLease
 from bench.spec.display import count
+from bench.spec.events import Progress
 from storage.database import Database
 from storage.masking.masker import Masker
 from storage.queries import experiments, runs
@@ -75,12 +76,16 @@ class Foreground:
             self._specs[key] = resolve(request, self.config, "cli")
         return self._specs[key]
 
+    def _say_if_build(self, progress: Progress) -> None:
+        if progress.is_build:
+            self.watcher.say(progress.message)
+
     def _loop(self, experiment: Experiment, strategy: Strategy, lease: Lease, masker: Masker) -> Finished:
         while isinstance(step := strategy.ask(now()), Measure):
             self.watcher.say(step.message)
             spec = step.as_run_of(experiment, self._resolve(step.request))
             run = new_run(spec)
-            outcome = lease.execute(spec, self.home.log(run.run_id), self.watcher.cancel, lambda _: None)
+            outcome = lease.execute(spec, self.home.log(run.run_id), self.watcher.cancel, self._say_if_build)
             self.store_run(run, outcome)
             if spec.is_search:
                 self._specs[repr(step.request)] = warm_start.from_results(

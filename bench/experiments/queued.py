@@ -103,6 +103,8 @@ class QueuedExperiments:
     def progress(self, experiment_id: str) -> str | None:
         if not (state := self._states.get(experiment_id)):
             return None
+        if (of_run := self._active.progress.get(state.run_id or "")) and of_run.is_build:
+            return f"{state.message}. {of_run.message}"
         return self._why_waiting(state) or state.message or "Resuming"
 
     def _why_waiting(self, state: _State) -> str | None:

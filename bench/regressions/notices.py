@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from urllib.parse import quote
 
 from bench.config.targets import Target
 from bench.history import clock
@@ -34,6 +35,7 @@ class Notice:
     title: str
     body: str
     page: str
+    diff_url: str | None = None
 
 
 def queue_news(db: Database, targets: Sequence[Target], moment: datetime) -> None:
@@ -55,7 +57,8 @@ def deliver(db: Database, targets: Sequence[Target], dashboard_url: str, moment:
         elif target.id not in down:  # each try of a target that hangs would hold up the others
             tried = replace(delivery, attempts=delivery.attempts + 1, next_try_at=None)
             try:
-                target.send(delivery.title, delivery.body, f"{dashboard_url}/{delivery.page}")
+                diff = f"The diff: {delivery.diff_url}\n" if delivery.diff_url else ""
+                target.send(delivery.title, delivery.body, f"{diff}{dashboard_url}/{delivery.page}")
             except RunError as error:
                 wait = min(FIRST_RETRY * 2**delivery.attempts, LONGEST_RETRY)
                 next_try_at = moment + wait if tried.attempts < MAX_ATTEMPTS else None
@@ -77,12 +80,13 @@ def send_again(db: Database, targets: Sequence[Target], moment: datetime) -> Non
         for failed in undelivered(db, moment):
             had = {each.target_id for each in deliveries.of_notice(db, failed.notice_id) if not each.error}
             deliveries.delete(db, failed)
-            notice = Notice(failed.notice_id, failed.title, failed.body, failed.page)
+            notice = Notice(failed.notice_id, failed.title, failed.body, failed.page, failed.diff_url)
             deliveries.save(db, [_addressed(notice, target, moment) for target in targets if target.id not in had])
 
 
 def _addressed(notice: Notice, target: Target, moment: datetime) -> Delivery:
-    return Delivery(notice.notice_id, target.id, target.label, notice.title, notice.body, notice.page, moment, moment)
+    content = notice.title, notice.body, notice.page
+    return Delivery(notice.notice_id, target.id, target.label, *content, moment, moment, diff_url=notice.diff_url)
 
 
 def _news(db: Database, moment: datetime) -> Iterator[tuple[Notice | None, list[Alert]]]:
@@ -130,7 +134,7 @@ def _of_incident(incident: Incident, confirmed: Sequence[Alert], moment: datetim
         lines += _cause_lines(incident) + ([] if incident.culprit else _commit_lines(confirmed))
     kinds = ", ".join(dict.fromkeys(_TITLES[alert.kind] for alert in confirmed))
     notice_id, page = digest([incident.incident_id, moment.isoformat()]), f"alerts?alert={confirmed[0].alert_id}"
-    return Notice(notice_id, f"Inferwatch: {kinds} in {incident.benchmark}", "\n".join(lines), page)
+    return Notice(notice_id, f"Inferwatch: {kinds} in {incident.benchmark}", "\n".join(lines), page, _diff_url(incident))
 
 
 def _of_cause(incident: Incident, moment: datetime) -> Notice:
@@ -139,14 +143,17 @@ def _of_cause(incident: Incident, moment: datetime) -> Notice:
     what = f"{culprit.short} caused" if culprit else "more on"
     title = f"Inferwatch: {what} the {_TITLES[lead.kind]} in {incident.benchmark}"
     body = "\n".join([lead.message, *_cause_lines(incident)])
-    return Notice(digest([incident.incident_id, moment.isoformat()]), title, body, f"alerts?alert={lead.alert_id}")
+    notice_id = digest([incident.incident_id, moment.isoformat()])
+    return Notice(notice_id, title, body, f"alerts?alert={lead.alert_id}", _diff_url(incident))
+
+
+def _diff_url(incident: Incident) -> str | None:
+    return quote(incident.culprit.url, safe=":/?=&%#") if incident.culprit and incident.culprit.url else None
 
 
 def _cause_lines(incident: Incident) -> list[str]:
     lines = ["", incident.cause] if incident.cause else []
-    if culprit := incident.culprit:
-        lines += [f"commit: {culprit.hash}", *([f"diff: {culprit.url}"] if culprit.url else [])]
-    return lines
+    return [*lines, f"commit: {incident.culprit.hash}"] if incident.culprit else lines
 
 
 def _commit_lines(alerts: Sequence[Alert]) -> list[str]:

@@ -28,7 +28,7 @@ def machine_for(*, building: bool, cancel: threading.Event, on_progress: Callabl
         while not cancel.is_set():
             with suppress(BlockingIOError):
                 return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-            on_progress(Progress(reason))
+            on_progress(Progress(reason, is_build=True))
             cancel.wait(POLL_SECONDS)
 
     kind = fcntl.LOCK_EX if building else fcntl.LOCK_SH

@@ -60,6 +60,7 @@ def execute(
             if cancel.is_set():
                 ending = Outcome("cancelled")
             else:
+                on_progress(Progress("Starting"))
                 ending = _measure(
                     spec, environment, gpus, secrets, events, log, cache_dir, cancel, on_progress, running
                 )

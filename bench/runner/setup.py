@@ -44,7 +44,7 @@ def set_up(
         build = Build.of(environment, commit, b"" if revision else checkout.patch(environment), cache_dir)
         if not build.reuse(log):
             with machine_for(building=True, cancel=cancel, on_progress=on_progress):
-                on_progress(Progress(f"Building {environment.name} at {commit[:12]}"))
+                on_progress(Progress(f"Building {environment.name} at {commit[:12]}", is_build=True))
                 started = time.monotonic()
                 try:
                     build.make(gpus, log, cancel)

@@ -18,6 +18,7 @@ CORRECTIONS = "corrections"  # the fact that names those of a run
 class Progress:
     message: str
     fraction: float | None = None  # of this stage, not of the run
+    is_build: bool = False  # a build or the wait for one, which is long enough for an experiment to show too
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,8 @@ ALTER TABLE store.alerts ADD COLUMN cause VARCHAR;
 
 ALTER TABLE store.alerts ADD COLUMN is_cause_news BOOLEAN;
 
+ALTER TABLE store.deliveries ADD COLUMN diff_url VARCHAR;
+
 -- The history of each incident.
 CREATE TABLE store.decisions (
     incident_id VARCHAR NOT NULL,

@@ -86,7 +86,7 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
             kinds = [(each.kind, each.verdict) for each in client_of(service).experiments()]
     assert kinds == [("bisection", "found"), ("comparison", "worse")]
     assert "5 commits came with it" in receiver.received[0]["message"]
-    assert "Wait <b>longer</b> (test)" in notice["message"]
+    assert "Wait <b>longer</b> (test)" in notice["message"].replace("\u200b", "")
     assert f"diff: https://git.example/team/server/commit/{culprit}" in notice["message"]
     assert f"skipped: {broken[:12]}" in notice["message"]
     assert (incident.state, incident.culprit.hash) == ("confirmed", culprit)
