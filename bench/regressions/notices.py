@@ -134,7 +134,9 @@ def _of_incident(incident: Incident, confirmed: Sequence[Alert], moment: datetim
         lines += _cause_lines(incident) + ([] if incident.culprit else _commit_lines(confirmed))
     kinds = ", ".join(dict.fromkeys(_TITLES[alert.kind] for alert in confirmed))
     notice_id, page = digest([incident.incident_id, moment.isoformat()]), f"alerts?alert={confirmed[0].alert_id}"
-    return Notice(notice_id, f"Inferwatch: {kinds} in {incident.benchmark}", "\n".join(lines), page, _diff_url(incident))
+    return Notice(
+        notice_id, f"Inferwatch: {kinds} in {incident.benchmark}", "\n".join(lines), page, _diff_url(incident)
+    )
 
 
 def _of_cause(incident: Incident, moment: datetime) -> Notice:
