@@ -1,16 +1,14 @@
 """The script that Streamlit runs for every page view."""
 
-import logging
 from pathlib import Path
 
 import streamlit as st
 
 from bench.service.api.login import SIGN_OUT
 from dashboard import navigation
-from dashboard.components import widgets
+from dashboard.components import failures, widgets
 from dashboard.formatting import markup
 from dashboard.state import client, has_login, may_change
-from storage.errors import StorageError
 
 st.set_page_config(page_title="Inferwatch", page_icon="📈", layout="wide")
 # A user's name for something is a code span, which keeps it literal. In a heading it should not look like one.
@@ -34,12 +32,6 @@ if has_login():
         f"<script>{script}</script>",
         unsafe_allow_javascript=True,
     )
-try:
+failures.show_failed_callback()
+with failures.drawing():
     page.run()
-except StorageError as failure:
-    widgets.notice("not stored", "red", str(failure))
-except Exception:
-    logging.getLogger("inferwatch").exception("The page %s failed", page.title)
-    st.error(
-        "The rest of this page could not be drawn, through a fault in Inferwatch. The service's output has the details."
-    )

@@ -22,6 +22,16 @@ def client() -> LocalClient:
     return _client
 
 
+def note_writes() -> None:
+    """Called before a page reads anything, so that a write while it is being drawn counts as news."""
+    st.session_state["writes"] = client().write_count
+
+
+def has_news() -> bool:
+    """Whether anything has been stored since this tab's page began to be drawn."""
+    return bool(st.session_state.get("writes") != client().write_count)
+
+
 def has_login() -> bool:
     return _has_login
 

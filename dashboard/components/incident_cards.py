@@ -11,6 +11,7 @@ from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard.charts.trend import trend_chart
 from dashboard.components import incident_commits, widgets
+from dashboard.components.failures import guarded
 from dashboard.data import incidents, runs, trends
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
@@ -134,7 +135,7 @@ def _triage(incident: Incident) -> None:
         st.text_input("Note", key=f"{key}/note", max_chars=MAX_NOTE, placeholder="Note", label_visibility="collapsed")
         for action in ("note", *actions):
             label, help = _ACTIONS[action]
-            st.form_submit_button(label, help=help, on_click=_decide, args=(incident, action, f"{key}/note"))
+            st.form_submit_button(label, help=help, on_click=guarded(_decide), args=(incident, action, f"{key}/note"))
 
 
 def _decide(incident: Incident, action: str, note_key: str) -> None:

@@ -11,6 +11,7 @@ from bench.spec.errors import InputError, RunError
 from bench.spec.settings import FILES, Setting, as_text, declared
 from bench.spec.suite import Suite
 from dashboard.components import widgets
+from dashboard.components.failures import guarded
 from dashboard.formatting import words
 from dashboard.state import client, may_change
 
@@ -71,7 +72,7 @@ class SettingsForm:
                 state[f"{field}/error"] = str(error)
 
         label = f"Upload a file for {words.name(name)}"
-        st.file_uploader(label, key=f"{field}/upload", on_change=store, label_visibility="collapsed")
+        st.file_uploader(label, key=f"{field}/upload", on_change=guarded(store), label_visibility="collapsed")
         if error := state.get(f"{field}/error"):
             self.errors[name] = error
 

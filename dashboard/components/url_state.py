@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from dashboard.components.failures import guarded
+
 T = TypeVar("T")
 
 
@@ -26,7 +28,7 @@ def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
                 [str(each) for each in chosen] if isinstance(chosen, list | tuple) else str(chosen)
             )
 
-    return {"key": key, "on_change": remember}
+    return {"key": key, "on_change": guarded(remember)}
 
 
 def _distinct(options: Mapping[str, str]) -> Callable[[str], str]:
@@ -100,8 +102,8 @@ def pager(number: int, has_more: bool, parameter: str = "page") -> None:
 
     if number or has_more:
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.button("Previous", f"{parameter}/back", on_click=turn, args=(number - 1,), disabled=not number)
-            st.button("Next", f"{parameter}/on", on_click=turn, args=(number + 1,), disabled=not has_more)
+            st.button("Previous", f"{parameter}/back", on_click=guarded(turn), args=(number - 1,), disabled=not number)
+            st.button("Next", f"{parameter}/on", on_click=guarded(turn), args=(number + 1,), disabled=not has_more)
             st.caption(f"Page {number + 1}")
 
 

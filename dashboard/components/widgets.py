@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, tzinfo
+from itertools import count
 from zoneinfo import ZoneInfo
 
 import streamlit as st
@@ -13,10 +14,11 @@ from bench.spec import display
 from bench.spec.errors import InputError
 from dashboard import navigation
 from dashboard.charts.style import Chart
+from dashboard.components.failures import drawing, guarded
 from dashboard.components.starting import submit_once
 from dashboard.formatting import markup, words
 from dashboard.formatting.markup import Colour
-from dashboard.state import client, may_change
+from dashboard.state import client, has_news, may_change
 from storage.errors import StorageError
 from storage.records import Run, now
 
@@ -67,13 +69,14 @@ def charts(drawn: Sequence[Chart | None]) -> None:
 
 def keep_fresh(draw: Callable[[], None], *, is_busy: bool) -> None:
     """Redraws a part of the page every few seconds, and the whole page once anything has been stored."""
-    seen = client().write_count
+    calls = count()
 
     @st.fragment(run_every=BUSY_SECONDS if is_busy else IDLE_SECONDS)
     def part() -> None:
-        if client().write_count != seen:
+        if next(calls) and has_news():  # not the first time, or steady writes would keep the page from being drawn
             st.rerun()
-        draw()
+        with drawing():
+            draw()
 
     part()
 
@@ -96,12 +99,8 @@ def verdicts(run: RunRecord) -> None:
 
 def change_button(label: str, change: Callable[[], object], key: str | None = None) -> None:
     """A button that makes the change before the page is drawn again. Viewers do not get it."""
-
-    def on_click() -> None:
-        change()
-
     if may_change():
-        st.button(label, key, on_click=on_click)
+        st.button(label, key, on_click=guarded(change))
 
 
 def start_button(label: str, request: RunRequest, key: str, *, follow: bool = True) -> None:

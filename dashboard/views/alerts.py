@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashboard import navigation
 from dashboard.components import incident_cards, widgets
+from dashboard.components.failures import guarded
 from dashboard.data import incidents
 from dashboard.state import client, may_change
 from storage.records import Delivery, now
@@ -47,7 +48,9 @@ def _undelivered(deliveries: Sequence[Delivery]) -> None:
     ]
     widgets.plain_table(("Notice", "To", "Tries", "Next try", "Why"), rows)
     if may_change():
-        st.button("Send them again now", on_click=client().send_notices_again, disabled=not client().config().notify)
+        st.button(
+            "Send them again now", on_click=guarded(client().send_notices_again), disabled=not client().config().notify
+        )
 
 
 def _open_incidents(refused_id: str, refusal: str) -> None:

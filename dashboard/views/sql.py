@@ -12,6 +12,7 @@ from bench.spec import display
 from bench.spec.errors import InputError
 from dashboard.charts.style import colour_by, number_axis, table, titled
 from dashboard.components import url_state, widgets
+from dashboard.components.failures import guarded
 from dashboard.data import schema
 from dashboard.formatting import markup
 from dashboard.state import client
@@ -62,14 +63,16 @@ def _editor(query: str | None) -> None:
         key="sql/example",
         placeholder="Start from an example",
         label_visibility="collapsed",
-        on_change=_choose_example,
+        on_change=guarded(_choose_example),
     )
     with st.form("query", border=False):
         st.html("<style>textarea { font-family: 'Source Code Pro', monospace !important }</style>")
         key, text = f"sql/text/{query}", next(iter(schema.EXAMPLES.values())) if query is None else query
         st.text_area("Query", text, height=220, key=key, label_visibility="collapsed")
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.form_submit_button("Run the query", type="primary", on_click=lambda: _choose(st.session_state[key]))
+            st.form_submit_button(
+                "Run the query", type="primary", on_click=guarded(lambda: _choose(st.session_state[key]))
+            )
             st.caption(f"Read-only DuckDB SQL, for up to {MAX_SECONDS:g} s and {MAX_ROWS:,} rows. Times are UTC.")
 
 

@@ -9,6 +9,7 @@ from streamlit.testing.v1 import AppTest
 
 import dashboard
 from dashboard import navigation
+from dashboard.components.failures import FAULT
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
 NAMES = list(navigation.TITLES)
@@ -23,7 +24,8 @@ def page(name, **parameters):
 def drawn(pending):
     app = pending.run()
     assert not app.exception
-    assert not [each for each in app.error if "a fault in Inferwatch" in each.value]
+    assert not [each for each in app.error if "could not be drawn" in each.value]
+    assert FAULT not in html.unescape(source(app))
     return app
 
 
