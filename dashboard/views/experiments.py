@@ -1,4 +1,4 @@
-"""The Experiments page: their list, or the one that the URL names, with its progress and its finding."""
+"""The Experiments page: their list, a form that starts one, or the one that the URL names."""
 
 import streamlit as st
 
@@ -6,10 +6,10 @@ from bench.service.records import ExperimentRecord
 from bench.spec import display
 from bench.spec.errors import NotFound
 from dashboard import navigation
-from dashboard.components import url_state, widgets
+from dashboard.components import experiment_forms, url_state, widgets
 from dashboard.components.experiment import outcome, show_experiment
 from dashboard.formatting import markup, words
-from dashboard.state import client
+from dashboard.state import client, may_change
 from storage.records import PENDING
 
 PAGE = 30
@@ -23,10 +23,22 @@ def render() -> None:
             st.warning("There is no such experiment in this data directory. These are the ones that it has.")
         else:
             return
+    if (kind := st.query_params.get("new")) in experiment_forms.FORMS:
+        st.title(f"New {kind}", anchor=False)
+        experiment_forms.show(kind)
+        _link_to_list()
+        return
     st.title("Experiments", anchor=False)
+    with st.container(horizontal=True):
+        for kind in experiment_forms.FORMS if may_change() else ():
+            st.page_link(
+                navigation.page("experiments"), label=f"New {kind}", query_params={"new": kind}, icon=":material/add:"
+            )
     number = url_state.page_number()
     if not (listed := client().experiments(limit=PAGE + 1, offset=number * PAGE)) and not number:
-        st.info("No experiments yet. `inferwatch compare` and `inferwatch bisect` start one, and so does an alert.")
+        st.info(
+            "No experiments yet. They compare two variants, find the commit behind a change, or choose a deployment."
+        )
         return
 
     def draw() -> None:
@@ -42,9 +54,13 @@ def _one(experiment: ExperimentRecord) -> None:
     widgets.html(markup.quiet(f"Started {widgets.when(experiment.queued_at)} · experiment {experiment.experiment_id}"))
     show_experiment(experiment.experiment_id, in_full=True)
     with st.container(horizontal=True):
-        st.page_link(navigation.page("experiments"), label="All experiments", icon=":material/arrow_back:")
+        _link_to_list()
         runs = {"find": experiment.experiment_id}
         st.page_link(navigation.page("runs"), label="Its runs", query_params=runs, icon=widgets.ARROW)
+
+
+def _link_to_list() -> None:
+    st.page_link(navigation.page("experiments"), label="All experiments", icon=":material/arrow_back:")
 
 
 def _row(experiment: ExperimentRecord) -> tuple[str, ...]:

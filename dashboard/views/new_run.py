@@ -13,13 +13,13 @@ from bench.config.toml_tables import NAME
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import expand
 from bench.spec.errors import InputError
-from bench.spec.needs import EACH, in_words
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import as_json
 from bench.spec.suite import on_server
 from dashboard.components import url_state, widgets
 from dashboard.components.settings_form import COLUMNS, SettingsForm
 from dashboard.components.starting import submit_once
+from dashboard.components.worker_choice import choose_needs
 from dashboard.data import run_form, runs
 from dashboard.formatting import words
 from dashboard.state import client, may_change
@@ -41,7 +41,7 @@ def render() -> None:
     with second:
         server, location = _choose_server(start, config)
     with third:
-        needs = _choose_worker(start.needs)
+        needs = choose_needs(start.needs)
     suite = load_suite(str(start.suite), location)
     if bool(location) != on_server(start.settings):  # the other form's values would mean something else here
         start = RunRequest(suite.name, branch=start.branch)
@@ -105,19 +105,6 @@ def _choose_server(start: RunRequest, config: Config) -> tuple[str, dict[str, An
     if server == "none":
         return server, {}
     return server, {"url": start.settings["url"]} if server == default == "url" else {"server": server}
-
-
-def _choose_worker(before: dict[str, Any]) -> dict[str, Any]:
-    """Returns the run's needs. Keys with a colon cannot be mistaken for a worker's name."""
-    workers = client().workers()
-    found = {"": (f"As before: {in_words(before)}", before), "any:": ("Any", {})} if before else {"": ("Any", {})}
-    found |= {w.name: (f"{w.name} (away)" if w.away_since else w.name, {"worker": w.name}) for w in workers}
-    if len(workers) > 1:
-        gpus = [gpu["name"] for each in workers for gpu in each.gpus]
-        found |= {f"gpu:{name}": (f"Any {name}", {"gpu": name}) for name in gpus}
-        found |= {f"tag:{tag}": (f"Any with the tag {tag}", {"tags": [tag]}) for each in workers for tag in each.tags}
-        found["each:"] = "Each kind of hardware", {"hardware": EACH}
-    return found[url_state.choice("Worker", "worker", {key: label for key, (label, _) in found.items()})][1]
 
 
 def _checked(suite: str, settings: Mapping[str, Any], config: Config) -> dict[str, Any]:
