@@ -26,6 +26,9 @@ if __name__ == "__main__":
 
         spreading.main(int(sys.argv[2]), int(sys.argv[3]))
     else:
+        from bench import startup
+
+        startup.begin()
         from bench.suites import child
 
         child.main(int(sys.argv[1]), Path(sys.argv[2]))

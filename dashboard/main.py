@@ -3,6 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
+from bench import startup
 from bench.cli import main as cli
 from dashboard.report import render
 
@@ -14,10 +15,12 @@ if TYPE_CHECKING:
 def _serve(service: "Service", host: str, port: int, keys: "Keys") -> None:
     from dashboard.server import serve  # Streamlit takes a second to import
 
+    startup.end()
     serve(service, host, port, keys)
 
 
 def main() -> None:
+    startup.begin()
     sys.exit(cli.main(None, _serve, render))
 
 

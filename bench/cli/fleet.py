@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+from bench import startup
 from bench.cli.options import Json, Pairs, Place, argument, option
 from bench.cli.terminal import log_to_terminal, print_json, print_table, tell
 from bench.config.toml_tables import NAME
@@ -71,6 +72,7 @@ def worker(
     from bench.scheduling.remote.credentials import Credentials
     from bench.scheduling.workers import this_machine
 
+    startup.end()
     given = Credentials.read(Path(file).expanduser())
     if given.authority_key:
         raise InputError("that is the service's own file, which stays there. Use what `inferwatch credentials` writes.")

@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from bench import startup
 from bench.measure import machine
 from bench.measure.context import Context
 from bench.spec.errors import InputError, RunError
@@ -40,6 +41,7 @@ def measure(job: Job, cache_dir: Path, emit: Callable[[Event], None]) -> None:
     bench.facts(machine.facts_beside(server) if server else machine.facts())
     samples = []
     run = pkgutil.resolve_name(suite.run) if isinstance(suite.run, str) else suite.run
+    startup.end()
     for record in run(settings, bench):
         emit(without_text(record, suite) if isinstance(record, Detail) and not settings.keep_text else record)
         if isinstance(record, Sample):
