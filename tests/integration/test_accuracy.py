@@ -99,6 +99,16 @@ def test_only_a_file_may_have_more_problems_than_are_built_in():
         SUITE.parse({"cases": 5000})
 
 
+def test_a_night_that_loses_problems_raises_an_alert_and_fails_the_gate(db, problems):
+    wrong = []
+    with mock_server(reply=replying(wrong)) as mock:
+        store_run(db, 0, suite="accuracy", url=mock.url, problems=problems, cases=100)
+        wrong += range(12)
+        run = store_run(db, 1, suite="accuracy", url=mock.url, problems=problems, cases=100)
+    assert db.rows("SELECT metric, state FROM alerts") == [{"metric": "accuracy", "state": "confirmed"}]
+    assert compare_stored(db, [run.run_id], "5%", NO_CONFIG).verdict == "worse"
+
+
 def compared(db, *sides):
     """The row of the accuracy, for two stored runs. Each side is a server's replies and the run's settings."""
     ids = []
