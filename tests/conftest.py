@@ -1,31 +1,41 @@
 import os
+import shutil
 import sys
 import tempfile
 from contextlib import closing
+from functools import cache
 
 import hypothesis
 import pytest
 
+from bench import startup
 from bench.config.data_dir import Home
+from bench.measure import machine
 from bench.service.service import Service
 from bench.spec import registry
 from bench.spec.common import DEFAULT_MODEL
 from dashboard import state
+from storage.connection import FILE_NAME
 from storage.database import Database
 from tests.support.helpers import NO_CONFIG, ROOT, hub_model, install_stub
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # two files are tested at once, and idle threads would spin
+startup.begin()  # collecting the tests imports torch, Streamlit and the rest
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # several files are tested at once, and idle threads would spin
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
-SLOWEST_FILES = ("vllm_pages", "llama_server", "vllm", "browser", "faults", "confinement", "transformers_serve")
+SLOWEST_FILES = ("vllm", "fleet", "faults", "llama_server", "browser", "cli", "confinement", "transformers_serve")
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that neither process is left working alone at the end."""
+    """The slowest files go first, so that no process is left working alone at the end."""
     ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST_FILES)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
+def pytest_collection_finish():
+    startup.end()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,21 +55,45 @@ def isolated(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def packages_read_once():
+    """Each of the many runs in this process would read every package's metadata again."""
+    installed = machine.installed
+    on_path = cache(lambda _path: installed())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(machine, "installed", lambda: dict(on_path(tuple(sys.path))))
+        yield
+
+
 @pytest.fixture
 def home(tmp_path):
     return Home.open(tmp_path / "home")
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """Its file, which is quicker to copy than to migrate."""
+    with closing(Database(Home.open(tmp_path_factory.mktemp("empty") / "home").path)) as database:
+        return database.path
+
+
 @pytest.fixture
-def db(home):
-    with closing(Database(home.path)) as database:
+def home_with_database(home, empty_database):
+    if not (home.path / FILE_NAME).exists():
+        shutil.copy(empty_database, home.path / FILE_NAME)
+    return home
+
+
+@pytest.fixture
+def db(home_with_database):
+    with closing(Database(home_with_database.path)) as database:
         yield database
 
 
 @pytest.fixture
-def service(home):
+def service(home_with_database):
     """One whose queue is not started, bound to the pages."""
-    with closing(Service(home, NO_CONFIG)) as service:
+    with closing(Service(home_with_database, NO_CONFIG)) as service:
         state.bind(service)
         yield service
 
@@ -67,6 +101,7 @@ def service(home):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The folder of a tiny random model, by the arguments of `write_model`. Each is written once."""
+    from bench.engines import memory
     from tests.support.models import write_model
 
     folders = {}
@@ -77,7 +112,9 @@ def tiny(tmp_path_factory):
             folders[key] = write_model(tmp_path_factory.mktemp(kind), kind, **options)
         return folders[key]
 
-    return folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "PROBE_BYTES", 1 << 24)  # in this process only: a run's own process reads a gigabyte
+        yield folder
 
 
 @pytest.fixture(scope="session")

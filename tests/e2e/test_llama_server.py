@@ -26,16 +26,19 @@ from tests.support.loads import shop_talks, write_rows
 PROGRAM = shutil.which("llama-server")
 HOW = "micromamba create -p FOLDER -c conda-forge 'llama.cpp=*=cpu*', then put FOLDER/bin on the PATH"
 pytestmark = pytest.mark.skipif(not PROGRAM, reason=f"there is no llama-server: {HOW}")
+OPTIONS = ["--host", "127.0.0.1", "--metrics", "--threads", "1"]  # more threads would spin while other tests run
 SMALL = {"concurrency": 2, "requests": 4, "prompt_tokens": 56, "output_tokens": 6}
 
 
 @pytest.fixture(scope="module")
 def gguf(pretrained, tmp_path_factory):
-    return write_gguf(pretrained, tmp_path_factory.mktemp("gguf") / "model.gguf")
+    """In f32, for speed."""
+    yield (path := write_gguf(pretrained, tmp_path_factory.mktemp("gguf") / "model.gguf", f32=True))
+    path.unlink()  # pytest would keep its half a gigabyte
 
 
 def command(gguf):
-    return shlex.join([PROGRAM, "-m", str(gguf), "--host", "127.0.0.1", "--metrics"]) + " --port {port}"
+    return shlex.join([PROGRAM, "-m", str(gguf), *OPTIONS]) + " --port {port}"
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +72,23 @@ def test_the_server_counts_exactly_the_tokens_that_were_asked_for(server, engine
     assert "from its cache" not in warnings(events)
 
 
+@pytest.fixture(scope="module")
+def f16_gguf(pretrained, tmp_path_factory):
+    return write_gguf(pretrained, tmp_path_factory.mktemp("f16-gguf") / "model.gguf")
+
+
+@pytest.fixture(scope="module")
+def f16_server(f16_gguf, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("f16")
+    declared = Server(name="f16", launch=command(f16_gguf))
+    with closing(RunServers([declared], Environment(), [], folder / "log", [])) as host:
+        yield replace(host.servers[0], launch="")  # it is running: as its own reference, it would wait for a restart
+
+
 @pytest.mark.parametrize(("engine", "is_own_reference"), [("llamacpp", False), ("openai", True)])
-def test_f16_is_faithful_to_the_original_and_to_itself(server, pretrained, engine, is_own_reference):
+def test_f16_is_faithful_to_the_original_and_to_itself(f16_server, pretrained, engine, is_own_reference):
     small = {"engine": engine, "cases": 2, "output_tokens": 6, "concurrency": 2, "reference": pretrained}
-    events = events_of("fidelity", server, server if is_own_reference else None, url=server.url, **small)
+    events = events_of("fidelity", f16_server, f16_server if is_own_reference else None, url=f16_server.url, **small)
     assert [each.passed for each in only(Check, events)] == [True]
     assert result(events, "mean_kl").value < 1e-3
     assert [sample.value for sample in only(Sample, events) if sample.metric == "inferred"] == [0, 0]
@@ -210,7 +226,7 @@ def router(gguf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name in "ab":
         (folder / f"{name}.gguf").symlink_to(gguf)
-    options = ["--models-dir", str(folder), "--host", "127.0.0.1", "--metrics", "--repeat-penalty", "3"]
+    options = ["--models-dir", str(folder), *OPTIONS, "--repeat-penalty", "3"]
     declared = Server(name="router", launch=shlex.join([PROGRAM, *options]) + " --port {port}")
     with closing(RunServers([declared], Environment(), [], tmp_path_factory.mktemp("router") / "log", [])) as host:
         yield host.servers[0]

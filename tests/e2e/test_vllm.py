@@ -1,18 +1,41 @@
-"""Our figures against the truth, on vLLM's own server with a stand-in model that logs what it did."""
+"""Our figures against the truth, on vLLM's own server with a stand-in model that logs what it did.
+
+The last tests follow scheduled runs in Chromium. They are in this file so that they share its two servers.
+"""
 
 import json
 import subprocess
+from contextlib import closing
+from datetime import timedelta
 from itertools import pairwise
 from statistics import median
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from playwright.sync_api import expect
 
+from bench.engines.servers.backends.vllm import Vllm
+from bench.engines.servers.counters import MetricsPage
+from bench.service.ownership import find_service
 from bench.spec.errors import RunError
 from bench.spec.servers import Server
 from bench.spec.transcripts import END
-from storage.records import Check
+from storage.database import Database
+from storage.queries import schedules
+from storage.records import Check, now
+from tests.e2e.test_browser import CHROMIUM, POINTS, browsing, go
 from tests.integration.test_backends import facts
-from tests.support.helpers import PROGRAM, conclusions, details, events_of, inferwatch, only, result, warnings
+from tests.support.helpers import (
+    PROGRAM,
+    conclusions,
+    details,
+    events_of,
+    eventually,
+    inferwatch,
+    only,
+    result,
+    warnings,
+)
 from tests.support.loads import resolved, shop_talks, write_rows
 from tests.support.servers.programs import DRAFT_TOKENS, MODEL
 from tests.support.servers.real import vllm_server
@@ -20,10 +43,18 @@ from tests.support.servers.real import vllm_server
 STEP_MS = 60  # long beside the delays of a busy machine
 SMALL = {
     "throughput": {"concurrency": 2, "requests": 6, "prompt_tokens": 64, "output_tokens": 16},
+    "accuracy": {"cases": 4, "output_tokens": 12},
     "lookahead": {"cases": 4, "votes": 2, "output_tokens": 12},
     "numerics": {"cases": 1, "output_tokens": 12, "batch_sizes": 1, "repeats": 2, "requests": 2, "concurrency": 2},
     "speculative": {"cases": 2, "concurrency": 1, "repeats": 2, "output_tokens": 25},
 }
+SCHEDULED = {
+    "throughput": "server = 'plain', concurrency = 2, requests = 4, output_tokens = 8",
+    "speculative": "server = 'drafting', baseline = 'plain', concurrency = 1, cases = 2, output_tokens = 8",
+    "lookahead": "server = 'plain', cases = 4, votes = 2, output_tokens = 8",
+    "numerics": "server = 'plain', cases = 1, output_tokens = 9, repeats = 2, requests = 2",
+}
+needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on the PATH")
 
 
 @pytest.fixture(scope="module")
@@ -172,6 +203,7 @@ def test_accuracy_is_that_of_the_models_known_answer(plain, tmp_path):
     events = run("lookahead", plain, problems=str(path))
     assert result(events, "accuracy", method="greedy").value == 0.5
     assert "No verdict on sampling" in conclusions(events)  # since that reply does not vary
+    assert result(run("accuracy", plain, problems=str(path)), "accuracy").value == 0.5
 
 
 @pytest.mark.parametrize("api", ["chat", "completions"])
@@ -214,6 +246,76 @@ def test_doctor_names_the_server_and_generates_nothing(home, plain):
     done = inferwatch(home, "doctor", "--set", f"url={plain.url}")
     assert (done.returncode, plain.stand_in.truths()) == (0, [])
     assert "kind vllm" in done.stdout
+
+
+def rows(home, query):
+    return json.loads(inferwatch(home, "sql", query, "--format=json").stdout)
+
+
+def write_config(home, servers, schedule):
+    declared = ["timezone = 'UTC'"]
+    declared += [f"[servers.{name}]\nurl = '{server.url}'" for name, server in servers.items()]
+    declared += [
+        f"[benchmarks.nightly-{suite}]\nsuite = '{suite}'\nschedule = '{schedule}'\nsettings = {{ {settings} }}"
+        for suite, settings in SCHEDULED.items()
+    ]
+    home.config.write_text("\n".join(declared))
+
+
+@pytest.fixture
+def servers(plain, drafting):
+    return {"plain": plain, "drafting": drafting}
+
+
+@needs_chromium
+def test_each_suite_runs_on_its_schedule_and_lands_on_a_trend(home, servers):
+    schedule = f"{(now() + timedelta(minutes=1)).minute} * * * *"  # so that each runs once
+    write_config(home, servers, schedule)
+    with closing(Database(home.path)) as db:  # if the service starts after that minute, it then catches up
+        for suite in SCHEDULED:
+            schedules.begin(db, f"nightly-{suite}", f"{schedule} UTC", now() - timedelta(minutes=1))
+    with browsing(home) as page:
+        service = find_service(home)
+
+        def have_ended():
+            page.wait_for_timeout(1000)
+            return sum(bool(run["finished_at"]) for run in service.call("GET", "/runs")["runs"]) == len(SCHEDULED)
+
+        eventually(have_ended, 300)
+        ended = "SELECT suite, status, error FROM runs WHERE trigger = 'schedule'"
+        assert {(row["suite"], row["status"], row["error"]) for row in rows(home, ended)} == {
+            (suite, "succeeded", None) for suite in SCHEDULED
+        }
+        for suite in SCHEDULED:
+            go(page, "Overview")
+            page.get_by_role("link", name=f"nightly-{suite}").first.click()
+            expect(page.get_by_role("heading", level=1)).to_contain_text(f"nightly-{suite}")
+            page.get_by_role("link", name="Trends").last.click()
+            expect(page.get_by_role("heading", level=1)).to_contain_text("Trends")
+            expect(page.locator(POINTS).first).to_be_visible()
+
+
+@needs_chromium
+def test_each_suites_run_is_cancelled_from_its_page_and_leaves_the_server_idle(home, servers):
+    write_config(home, servers, "0 2 29 2 *")
+    for server in servers.values():
+        server.stand_in.behave(step_ms=1500)  # so that no run ends by itself
+    with browsing(home) as page:
+        root = page.url
+        for suite in SCHEDULED:
+            page.goto(f"{root}schedules")
+            page.locator(f".st-key-now-nightly-{suite} button").click()
+            page.get_by_role("link", name=f"nightly-{suite}").first.click()
+            eventually(lambda: any(running_on(server) for server in servers.values()))
+            page.get_by_role("button", name="Cancel the run").click()
+            expect(page.get_by_text("cancelled", exact=True).first).to_be_visible()
+            eventually(lambda: not any(running_on(server) for server in servers.values()))
+    assert rows(home, "SELECT status, count(*) AS n FROM runs GROUP BY ALL") == [{"status": "cancelled", "n": 4}]
+
+
+def running_on(server):
+    with build_opener(ProxyHandler({})).open(f"{server.url}/metrics", timeout=30) as page:
+        return Vllm.counters_in(MetricsPage(page.read().decode())).running
 
 
 def test_a_server_that_is_killed_half_way_leaves_the_finished_loads_their_results(home, plain):

@@ -14,14 +14,15 @@ from safetensors.torch import load_file
 from tests.support.hub_models import FILES
 
 
-def write_gguf(model, path):
+def write_gguf(model, path, *, f32=False):
+    """In f16, or in f32, which a llama.cpp that was built without F16C runs several times as fast."""
     folder = Path(snapshot_download(model, allow_patterns=FILES))
     config = json.loads((folder / "config.json").read_text())
     is_llama = config["model_type"] == "llama"
     writer = gguf.GGUFWriter(path, "llama" if is_llama else "gpt2")
     layers = (_describe_llama if is_llama else _describe_gpt2)(writer, config)
     writer.add_block_count(layers)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32 if f32 else gguf.LlamaFileType.MOSTLY_F16)
     _add_tokenizer(writer, folder, config, "smollm" if is_llama else "gpt-2")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA if is_llama else gguf.MODEL_ARCH.GPT2, layers)
     for name, weight in load_file(folder / "model.safetensors").items():
@@ -33,7 +34,7 @@ def write_gguf(model, path):
             weight = weight.unflatten(0, (-1, 2, half)).transpose(1, 2).flatten(0, 2)
         elif ".c_" in name and weight.ndim == 2:  # GPT-2 keeps its matrices transposed
             weight = weight.T
-        stored = weight.half() if weight.ndim == 2 and "wpe" not in name else weight.float()
+        stored = weight.half() if weight.ndim == 2 and "wpe" not in name and not f32 else weight.float()
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), stored.contiguous().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -3,8 +3,10 @@
 import html
 import json
 import re
+from functools import cache
 from pathlib import Path
 
+from streamlit.components.v2 import manifest_scanner
 from streamlit.testing.v1 import AppTest
 
 import dashboard
@@ -13,6 +15,9 @@ from dashboard.components.failures import FAULT
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
 NAMES = list(navigation.TITLES)
+
+# Each AppTest would search all installed packages for components again.
+manifest_scanner.scan_component_manifests = cache(manifest_scanner.scan_component_manifests)
 
 
 def page(name, **parameters):

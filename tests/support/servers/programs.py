@@ -19,6 +19,7 @@ QUIET = {
     "HF_HUB_OFFLINE": "1",  # the model is fetched before the start
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",  # idle threads would spin, and disturb the client's clock
+    "PYTHONDONTWRITEBYTECODE": "",  # .ci/servers compiles nothing, so the first start compiles what it imports
 }
 
 
