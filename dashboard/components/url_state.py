@@ -14,21 +14,35 @@ from dashboard.components.failures import guarded
 
 T = TypeVar("T")
 
+_PREFIX = "linked/"  # of the controls' keys
+
 
 def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
     """`resets` are the parameters that mean nothing once this one has changed."""
-    key = f"linked/{parameter}"
+    key = _PREFIX + parameter
     st.session_state[key] = value
 
     def remember() -> None:
         for name in (parameter, *resets):
             st.query_params.pop(name, None)
         if chosen := st.session_state[key]:
-            st.query_params[parameter] = (
-                [str(each) for each in chosen] if isinstance(chosen, list | tuple) else str(chosen)
-            )
+            st.query_params[parameter] = _in_url(chosen)
 
     return {"key": key, "on_change": guarded(remember)}
+
+
+def _in_url(value: object) -> str | list[str]:
+    return [str(each) for each in value] if isinstance(value, list | tuple) else str(value)
+
+
+def keep_shown() -> None:
+    """The callback of a button that acts on these controls. It writes what they show to the URL.
+
+    A click straight after typing comes with the URL from before, which would otherwise undo what was typed.
+    """
+    linked: dict[str, object] = {name: st.query_params.get_all(name) for name in st.query_params}
+    shown = {str(k).removeprefix(_PREFIX): v for k, v in st.session_state.items() if str(k).startswith(_PREFIX)}
+    st.query_params.from_dict({name: _in_url(value) for name, value in (linked | shown).items() if value})
 
 
 def _distinct(options: Mapping[str, str]) -> Callable[[str], str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlencode
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from storage.records import Status
 
@@ -27,15 +27,26 @@ VERDICT_COLOURS: dict[str, Colour] = {"better": "green", "worse": "red", "inconc
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, even: bool = False, first: str = "") -> Markup:
-    """`even` gives the columns one width; `first` is then that of the first, in CSS."""
+    """`even` gives the columns one width; `first` is then that of the first, in CSS.
 
-    def line(cell: str, cells: Sequence[str]) -> Markup:
-        return Markup("<tr>{}</tr>").format(joined(Markup(cell).format(each) for each in cells))
+    Where its columns do not fit, each row becomes a block, with each cell under its column's name.
+    """
+    rows = list(rows)
+    columns = max(map(len, (header, *rows)))
+    names = [Markup(str(escape(name)).replace("<", " <")).striptags() for name in header] if columns > 2 else []
 
-    body = (line("<th>{}</th>", header) if header else Markup()) + joined(line("<td>{}</td>", row) for row in rows)
-    column = Markup('<col style="width: {}">').format(first) if first else ""
-    return Markup('<div style="overflow-x: auto"><table class="plain{}">{}{}</table></div>').format(
-        " even" if even else "", column, body
+    def cell(index: int, content: str) -> Markup:
+        name = Markup(' data-name="{}"').format(names[index]) if 0 < index < len(names) else ""
+        return Markup("<td{}>{}</td>").format(name, content)
+
+    lines = [joined(Markup("<th>{}</th>").format(name) for name in header)] if header else []
+    lines += (joined(cell(*each) for each in enumerate(row)) for row in rows)
+    least_rem = 6 * columns + 9 if columns > 2 else 1 if header else 27
+    return Markup('<div class="table" style="font-size: {}rem"><table class="plain{}">{}{}</table></div>').format(
+        least_rem,
+        " even" if even else "",
+        Markup('<col style="width: {}">').format(first) if first else "",
+        joined(Markup("<tr>{}</tr>").format(line) for line in lines),
     )
 
 

@@ -39,10 +39,7 @@ def results(run: Run, found: Sequence[RunResult]) -> list[Markup]:
                 for point, cells in points.items()
                 if cells.keys() & columns
             ]
-            blanks = [""] * (MAX_COLUMNS - len(columns))  # so that the tables' columns line up
-            tables.append(
-                markup.table(["", *columns, *blanks], ([*row, *blanks] for row in rows), even=True, first="24%")
-            )
+            tables.append(markup.table(["", *columns], rows))
     return tables
 
 

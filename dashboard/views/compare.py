@@ -11,6 +11,7 @@ from bench.spec.errors import InputError
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.registry import find_metric
 from dashboard.components import comparison, url_state, widgets
+from dashboard.components.download import download_button
 from dashboard.data import runs
 from dashboard.formatting import tables, words
 from dashboard.state import client
@@ -85,7 +86,7 @@ def _verdict(baseline: Run, candidate: Run, margin: str, metrics: list[str]) -> 
     request = ReportRequest(runs=[baseline.run_id, candidate.run_id], margin=margin, metrics=metrics)
     report = partial(client().report, request)
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.download_button("Download as a report", report, "comparison.html", "text/html", on_click="ignore")
+        download_button("Download as a report", report, "comparison.html")
         widgets.run_link(baseline.run_id, "The baseline")
         widgets.run_link(candidate.run_id, "The candidate")
 

@@ -9,6 +9,7 @@ from bench.history.report_request import DEFAULT_DAYS, ReportRequest
 from bench.spec.errors import InputError
 from dashboard import navigation
 from dashboard.components import url_state, widgets
+from dashboard.components.download import download_button
 from dashboard.formatting import words
 from dashboard.state import client
 from storage.records import now
@@ -37,7 +38,7 @@ def render() -> None:
         widgets.notice("cannot be made", "red", words.capital(str(error)))
         return
     report, name = partial(client().report, request), f"inferwatch-{since}-to-{until}.html"
-    st.download_button("Download the report", report, name, "text/html", on_click="ignore", type="primary")
+    download_button("Download the report", report, name, is_primary=True)
     st.caption("The same from a terminal:")
     option = f" --hourly-price {request.hourly_price:g}" if request.hourly_price else ""
     st.code(f"inferwatch report --from {since} --to {until}{option}", language="bash")

@@ -154,7 +154,7 @@ def alert_card(db):
 
 def test_the_alerts_of_a_run_are_shown_together_with_their_cause(alert_card):
     assert "And 1 more from the same change" in text(page("overview"))
-    assert "<td>Commit</td><td>abc</td><td>&lt;img" in source(alert_card)
+    assert f"Commit abc {MARKUP}" in text(alert_card)
 
 
 def test_the_alerts_of_a_run_are_decided_together(db, alert_card):

@@ -1,5 +1,6 @@
 """Draws the pages with Streamlit's own test runner, and reads what they show."""
 
+import base64
 import html
 import json
 import re
@@ -35,7 +36,9 @@ def drawn(pending):
 
 
 def source(app):
-    return " ".join(element.proto.body for element in app.get("html") if not element.proto.body.startswith("<style"))
+    return " ".join(
+        each.proto.body for each in app.get("html") if not each.proto.body.startswith(("<style", "<script"))
+    )
 
 
 def text(app):
@@ -53,6 +56,12 @@ def charts(app):
 
 def press(app, label):
     return drawn(next(button for button in app.button if button.label == label).click())
+
+
+def downloaded(app, label):
+    """The content of the file that the button gives."""
+    scripts = " ".join(element.proto.body for element in press(app, label).get("html"))
+    return base64.b64decode(re.search(r'atob\("(.*?)"\)', scripts)[1])
 
 
 def control(elements, label):
