@@ -155,6 +155,10 @@ def test_a_few_problems_that_agree_do_not_show_that_two_deployments_are_the_same
     assert contrast([1] * (10 + more), [1] * (10 + more)).verdict == "same"
 
 
+def test_an_interval_ends_at_a_hundred_points():
+    assert (contrast([1, 1, 1], [0, 0, 1]).low, contrast([0, 0, 1], [1, 1, 1]).high) == (-1, 1)
+
+
 def test_a_longer_run_is_judged_on_the_problems_that_both_have():
     found = contrast([1] * 100, [1] * 100 + [0] * 100)
     assert (found.verdict, found.before, found.after) == ("same", 1, 1)

@@ -1,5 +1,6 @@
 """From the results of both sides to a row for each, and the overall verdict. Live and stored runs share this."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -237,7 +238,9 @@ def of_outputs(metric: Metric, baseline: Result, candidate: Result, scale: Scale
         needed = cases_for_verdict(worsenings, scale.margin * (1 if scale.is_share else abs(before)), alpha)
         more = f"{'about' if any(changes) else 'at least'} {roughly(max(1, needed - len(changes)))} " if needed else ""
         notes.append(f"a verdict would need {more}more {noun}s, so raise cases")
-    return Contrast(verdict, before, after, found.low, found.high, "; ".join(notes))
+    most = 1.0 if metric.is_share else math.inf  # by which it can change
+    low, high = found.low and max(found.low, -most), found.high and min(found.high, most)
+    return Contrast(verdict, before, after, low, high, "; ".join(notes))
 
 
 def _with_doubts(found: Contrast, old: Result, new: Result, doubts: Sequence[Result], label: str) -> Contrast:
