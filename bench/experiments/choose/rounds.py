@@ -96,6 +96,8 @@ class Choose:
 
     def give_up(self, status: Status, reason: str) -> Finished:
         """What was measured is kept. It is judged with what the last look may spend."""
+        if self._finished:
+            return self._finished
         found, _ = self._look(is_last=True)
         return Finished("inconclusive", asdict(replace(found, error=reason)), status, reason)
 
@@ -151,16 +153,19 @@ class Choose:
     def _end_round(self, kept: int | None) -> None:
         self._round += 1
         plan, self._todo = self._plan, self._steps(self._round, kept)
+        missing = [
+            name for place, name in enumerate(plan.benchmarks) if all(each.benchmark != place for each in self._turns)
+        ]
+        if missing:  # the fault is then hardly an option's, and more rounds would only delay its correction
+            self._finished = self.give_up("failed", f"No option could run {missing[0]}.")
+            return
         is_late = is_out_of_time([run for _, run in self._runs], self._round, plan.max_seconds)
         is_last = is_late or not self._todo or self._round >= plan.max_rounds
         if not is_last and self._round not in looks(plan.max_rounds):
             return
         found, is_settled = self._look(is_last=is_last)
         self._tested = self._round
-        if not found.measured:
-            error = f"No option could be measured. {found.problems()[0]}"
-            self._finished = Finished(None, asdict(replace(found, error=error)), "failed", error)
-        elif is_last or is_settled:
+        if is_last or is_settled:
             advice = "Raise --max-rounds, --max-time or --margin, or use a quieter machine."
             warnings = [] if is_settled else [f"More rounds might tell more of the options apart. {advice}"]
             is_alone = sum(each.on_frontier for each in found.options) == 1 < len(found.measured)

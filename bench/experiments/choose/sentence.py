@@ -14,14 +14,16 @@ def in_one_sentence(found: Choice, duels: Duels) -> str:
     options = found.options
     frontier = [place for place, each in enumerate(options) if each.on_frontier]
     sound = [place for place in frontier if not options[place].flaws()]
+    is_whole = not any(options[place].error for place in frontier)
+    test = "every check" if is_whole else "every benchmark"
     if len(found.measured) == 1:
         main = f"Only {_described(found, frontier[0])} could be measured"
     elif len(frontier) == 1:
         main = f"The best option is {_described(found, frontier[0])}, which is as good as any other in everything"
     elif len(sound) == 1:
-        main = f"Of the options on the frontier, only {_described(found, sound[0])} passes every benchmark"
+        main = f"Of the options on the frontier, only {_described(found, sound[0])} passes {test}"
     else:
-        among = "Of the options that pass every benchmark" if sound and sound != frontier else "On the frontier"
+        among = f"Of the options that pass {test}" if sound and sound != frontier else "On the frontier"
         main = f"{among}, {_listed(_leads(found, sound or frontier, duels), ', and ')}"
     by_flaw: dict[str, list[str]] = {}
     for each in options:

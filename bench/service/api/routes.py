@@ -236,7 +236,7 @@ def compare_runs(client: Caller, body: bodies.StoredRuns) -> Comparison:
 @route("POST", "/report", "viewer")
 def make_report(client: Caller, body: ReportRequest) -> bodies.Report:
     """Takes `since` and `until` as days, or two `runs` with `margin` and `metrics`;
-    optionally `hourly_price`. Gives its `html`."""
+    optionally `hourly_price`. Or takes the id of a `choice`. Gives its `html`."""
     return bodies.Report(client.report(body))
 
 

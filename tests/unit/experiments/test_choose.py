@@ -123,6 +123,14 @@ def test_an_option_that_does_not_start_is_tried_once_and_the_rest_go_on(plan):
     assert found.sentence.endswith("; s.b could not be measured.")
 
 
+def test_a_benchmark_that_fails_on_every_option_ends_the_choice_after_one_round(plan):
+    def fields(run):
+        return {"status": "failed"} if run.suite == "accuracy" else {}
+
+    found, steps, _ = play(plan("throughput", "accuracy"), deployments(a=(1, 0), b=(2, 0), c=(3, 0)), fields)
+    assert (found.error, len(steps)) == ("No option could run accuracy.", 6)
+
+
 def test_an_option_whose_later_run_fails_removes_none(plan):
     def fields(run):
         return on("s.c", status="failed")(run) if int(run.run_id[4:]) > 11 else {}
