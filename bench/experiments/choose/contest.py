@@ -174,6 +174,8 @@ class Contest:
 def _kind(metric: Metric) -> Kind:
     if metric.name == COST.name:
         return "cost"
+    if metric.against in ("itself", "other references"):
+        return "own"
     if not judging.varies(metric) or metric.is_of_outputs:
         return "quality"
     return "errors" if metric.guard == "errors" else "speed"

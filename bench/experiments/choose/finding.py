@@ -6,7 +6,8 @@ from typing import Any, Literal
 from bench.spec.display import SHARE, count, number, percent
 from storage.records import Better
 
-Kind = Literal["speed", "quality", "cost", "errors"]  # speed includes capacity, and whatever else is timed
+# speed: also capacity, and whatever else is timed. own: each option against itself, or against a reference of its own.
+Kind = Literal["speed", "quality", "cost", "errors", "own"]
 MAX_ACROSS = 5  # a table with more options has a row for each
 
 
@@ -96,7 +97,8 @@ class Choice:
     def where(self, figure: Figure) -> str:
         """What tells the figure from others of its metric."""
         is_shared = len({each.benchmark for each in self.figures if each.label == figure.label}) > 1
-        return ", ".join(filter(None, (figure.benchmark if is_shared else "", figure.at)))
+        against = "each against itself or its own reference" if figure.kind == "own" else ""
+        return ", ".join(filter(None, (figure.benchmark if is_shared else "", figure.at, against)))
 
     def basis_in_words(self) -> str:
         is_timed = any(figure.kind == "speed" for figure in self.figures)

@@ -18,6 +18,7 @@ from bench.experiments.choose.contest import Contest, Turn
 from bench.experiments.choose.finding import Choice, Option
 from bench.experiments.choose.frontier import Duel, beaten
 from bench.experiments.choose.sentence import in_one_sentence
+from bench.experiments.compare import rows
 from bench.experiments.compare.gate import Gate
 from bench.experiments.compare.pairing import is_out_of_time, time_limit, what_changed
 from bench.experiments.strategy import Finished, Measure, Measured
@@ -227,13 +228,12 @@ class Choose:
 
     def _option(self, place: int, contests: list[Contest]) -> Option:
         turns = [turn for step, own in self._turns.items() if step.option == place for turn in own]
+        checks = (check for turn in turns for check in turn.measured.checks)
         errors = dict.fromkeys(error for step, error in self._errors.items() if step.option == place)
         return Option(
             self._plan.options[place],
             [figure for each in contests for figure in each.figures(place)] if turns else [],
-            failed_checks={
-                each.name: each.message for turn in turns for each in turn.measured.checks if not each.passed
-            },
+            failed_checks={each.name: each.message for each in checks if rows.is_unmet(each)},
             error=" ".join(errors) or None,
             run_ids=[run.run_id for step, run in self._runs if step.option == place],
         )

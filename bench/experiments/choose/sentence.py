@@ -19,7 +19,7 @@ def in_one_sentence(found: Choice, duels: Duels) -> str:
     if len(found.measured) == 1:
         main = f"Only {_described(found, frontier[0])} could be measured"
     elif len(frontier) == 1:
-        main = f"The best option is {_described(found, frontier[0])}, which is as good as any other in everything"
+        main = f"The best option is {_described(found, frontier[0])}, which is as good as any other in every figure"
     elif len(sound) == 1:
         main = f"Of the options on the frontier, only {_described(found, sound[0])} passes {test}"
     else:
@@ -30,7 +30,8 @@ def in_one_sentence(found: Choice, duels: Duels) -> str:
         if flaw := _flaw(each):
             by_flaw.setdefault(flaw, []).append(each.name)
     flaws = (f"{_listed(names)} {flaw}" for flaw, names in by_flaw.items())
-    return "; ".join([main, *flaws]) + "."
+    has_quality = any(figure.kind == "quality" for figure in found.figures)
+    return "; ".join([main, *flaws, *([] if has_quality else ["their quality was not compared"])]) + "."
 
 
 def _leads(found: Choice, among: Sequence[int], duels: Duels) -> list[str]:

@@ -99,11 +99,16 @@ def keyed(run: Run, results: Sequence[Result], ignored: set[str]) -> dict[Key, R
     }
 
 
+def is_unmet(check: Check) -> bool:
+    """Also if it passes only because someone has accepted its failure."""
+    return not check.passed or check.message.startswith(AT_LEVEL)
+
+
 def failed_checks(baseline: Measured, candidate: Measured) -> list[str]:
     """The candidate's. A check that the baseline does not meet either is left to the metric that stands for it."""
 
     def is_shared(check: Check) -> bool:
-        unmet = (each for each in baseline.checks if not each.passed or each.message.startswith(AT_LEVEL))
+        unmet = (each for each in baseline.checks if is_unmet(each))
         theirs = next((each for each in unmet if (each.name, each.params) == (check.name, check.params)), None)
         old, new = (standing_for(each.run, check, each.results) for each in (baseline, candidate))
         return bool(theirs and old and new and is_at_level(find_metric(candidate.run, new.metric), old, new))

@@ -105,7 +105,7 @@ def test_an_option_that_fails_a_check_removes_none_that_passes_it(plan):
     found, _, _ = play(plan("throughput"), deployments(a=(100, 0), b=(200, 0), c=(300, 0)), checks=checks)
     assert frontier(found) == ["s.b", "s.c"]
     assert "only s.b (output speed" in found.sentence
-    assert found.sentence.endswith("s.c failed the check sound.")
+    assert found.sentence.endswith("s.c failed the check sound; their quality was not compared.")
 
 
 def test_disturbed_timings_are_marked_and_remove_none(plan):
@@ -180,6 +180,21 @@ def test_a_cheaper_option_stays_on_the_frontier(plan):
     cost = found.options[0].results[-1]
     assert (frontier(found), cost.unit, cost.value) == (["s.a", "s.c"], "USD", pytest.approx(10, rel=0.02))
     assert "s.a has the lowest cost" in found.sentence
+
+
+def test_distances_from_different_references_are_no_quality_and_remove_none(plan):
+    def results(run):
+        if run.suite == "throughput":
+            return speeds(run)
+        return [Result("top1_agreement", 1.0, cases=dict.fromkeys("abcd", 1.0))]
+
+    def fields(run):
+        return {"facts": {"reference_weights": run.settings["server"]}}
+
+    speeds = deployments(a=(100, 0), b=(200, 0), c=(300, 0))
+    found, _, _ = play(plan("throughput", "fidelity", settings={"reference": "org/model"}), results, fields)
+    assert (len(frontier(found)), [found.figures[place].kind for place in found.axes]) == (3, ["speed", "speed"])
+    assert "its own reference" in found.where(found.figures[-1])
 
 
 def test_options_that_beat_one_another_in_a_circle_all_stay():
