@@ -7,8 +7,7 @@ import altair as alt
 
 from bench.experiments.choose.finding import Choice, Figure, Option
 from bench.spec.display import SHARE
-from dashboard.charts.shapes import Axis
-from dashboard.charts.style import BLUE, GREY, VERMILION, Chart, table, titled
+from dashboard.charts.style import BLUE, GREY, VERMILION, Chart, number_axis, table, titled
 
 HEIGHT = 340
 PADDING = 36  # pixels between the outermost mark and the edge, for its name
@@ -69,9 +68,10 @@ def _row(option: Option, axes: Sequence[int]) -> dict[str, Any]:
 
 def _axis(found: Choice, figure: Figure) -> dict[str, Any]:
     is_share = figure.unit == SHARE
-    name = ", ".join(filter(None, (f"{figure.label} (%)" if is_share else figure.heading, found.where(figure))))
-    options = Axis(f"{name}: {figure.better} is better", is_share).options()
-    return options | {"scale": alt.Scale(zero=False, padding=PADDING, nice=False)}
+    name = f"{figure.label} (%)" if is_share else figure.heading
+    title = [*filter(None, (f"{name}: {figure.better} is better", found.where(figure)))]
+    scale = alt.Scale(zero=False, padding=PADDING, nice=False)
+    return {"title": title, "scale": scale, "axis": number_axis(is_share=is_share)}
 
 
 def _edge(rows: Sequence[dict[str, Any]], figures: Sequence[Figure]) -> list[dict[str, Any]]:

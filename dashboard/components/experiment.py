@@ -7,12 +7,13 @@ import streamlit as st
 from markupsafe import Markup
 
 from bench.experiments.bisect.request import BisectRequest
+from bench.experiments.choose.request import ChooseRequest
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.request import CompareRequest
 from bench.service.records import ExperimentRecord
 from bench.spec import display
 from bench.spec.errors import InputError, NotFound
-from dashboard.components import bisection, comparison, widgets
+from dashboard.components import bisection, choice, comparison, widgets
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
 from storage.records import PENDING
@@ -20,6 +21,7 @@ from storage.records import PENDING
 # By kind of experiment, what draws its finding.
 VIEWS: dict[str, Callable[[dict[str, Any]], None]] = {
     CompareRequest.kind: comparison.show_finding,
+    ChooseRequest.kind: choice.show_finding,
     BisectRequest.kind: bisection.show_finding,
 }
 

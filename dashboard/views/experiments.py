@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from bench.experiments.choose.request import ChooseRequest
 from bench.service.records import ExperimentRecord
 from bench.spec import display
 from bench.spec.errors import NotFound
@@ -50,7 +51,8 @@ def render() -> None:
 
 
 def _one(experiment: ExperimentRecord) -> None:
-    st.title(f"{experiment.kind.capitalize()} of {display.literal(experiment.benchmark)}", anchor=False)
+    joint = "by" if experiment.kind == ChooseRequest.kind else "of"
+    st.title(f"{experiment.kind.capitalize()} {joint} {display.literal(experiment.benchmark)}", anchor=False)
     widgets.html(markup.quiet(f"Started {widgets.when(experiment.queued_at)} · experiment {experiment.experiment_id}"))
     show_experiment(experiment.experiment_id, in_full=True)
     with st.container(horizontal=True):

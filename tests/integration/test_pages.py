@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from bench.config.data_dir import Home
+from bench.experiments.choose.finding import Choice, Figure, Option
 from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.request import CompareRequest
 from bench.history.sql_output import as_parquet
@@ -27,7 +28,7 @@ from dashboard.formatting.markup import side_by_side
 from scripts.simulate_capacity import FOUR, search, settings_for
 from storage.database import Database
 from storage.queries import alerts, experiments, history, incidents, queue, runs
-from storage.records import Detail, now
+from storage.records import Detail, Experiment, now
 from tests.support.helpers import (
     FIRST_NIGHT,
     NO_CONFIG,
@@ -282,6 +283,21 @@ def test_a_runs_page_has_its_experiments_verdict(db, experiment, checks, shown):
     stored = experiments.find(db, experiment.experiment_id)
     experiments.save(db, replace(stored, status="succeeded", verdict="same", finding=finding))
     assert f"candidate: {shown}" in text(page("runs", run=experiment.run_ids[0]))
+
+
+def test_a_choice_is_shown_as_a_sentence_a_picture_and_a_table(db):
+    speed = Figure("stub", "speed", "", "Speed", "units/s", "higher", "speed", 100, 90, 110)
+    options = [
+        Option(MARKUP, [speed], on_frontier=True),
+        Option("slow", [replace(speed, value=50)], beaten_by=[MARKUP]),
+    ]
+    finding = asdict(Choice(["stub"], 0.05, options, "Take the first.", axes=[0]))
+    experiments.save(
+        db, Experiment("id", "choice", "stub", "cli", FIRST_NIGHT, {}, status="succeeded", finding=finding)
+    )
+    app = page("experiments", experiment="id")
+    assert all(words in text(app) for words in ("Take the first.", f"beaten by {MARKUP}", "100 90.0 to 110"))
+    assert list(charts(app)) == ["Speed"]
 
 
 def test_a_run_whose_experiment_is_not_stored_has_a_page(db):

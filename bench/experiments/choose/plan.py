@@ -131,9 +131,9 @@ def _settings_by_target(request: ChooseRequest, own: dict[str, Any], config: Con
         aimed = {key.rpartition(".")[2]: v for key, v in request.settings.items() if key.rpartition(".")[0] == target}
         name = own.get("benchmark", target)
         base = expand(next((cell.name for cell in config.cells(name)), name), config)
-        settings = declared(load_suite(str(base.suite), base.settings | plain | aimed | own).settings)
+        settings = [*declared(load_suite(str(base.suite), base.settings | plain | aimed | own).settings), "commit"]
         found[target] = {key: value for key, value in plain.items() if key in settings} | aimed
-        known |= settings
+        known |= dict.fromkeys(settings)
     for key in request.settings:
         if "." in key and (target := key.rpartition(".")[0]) not in found:
             raise InputError(f"--set {key}: {unknown('benchmark', target, found)}")
@@ -144,7 +144,9 @@ def _settings_by_target(request: ChooseRequest, own: dict[str, Any], config: Con
 
 def _require_different(names: Sequence[str], specs: Sequence[Sequence[RunSpec]]) -> None:
     for (one, first), (other, second) in combinations(zip(names, specs, strict=True), 2):
-        if one == other or [each.settings for each in first] == [each.settings for each in second]:
+        if one == other or all(
+            (x.settings, x.commit) == (y.settings, y.commit) for x, y in zip(first, second, strict=True)
+        ):
             raise InputError(f"the options {one} and {other} are the same. Give each once.")
 
 
