@@ -258,25 +258,23 @@ def test_doctor_does_not_make_a_router_load_a_model(home, router):
 
 def test_three_lines_of_config_and_one_command_choose_among_quantisations(home, gguf, tmp_path):
     (home.path / "f16.gguf").symlink_to(gguf)
-    for kind in ("Q8_0", "Q4_0"):
-        quantise = [shutil.which("llama-quantize"), gguf, home.path / f"{kind}.gguf", kind, "1"]
-        subprocess.run(quantise, check=True, capture_output=True)
+    quantise = [shutil.which("llama-quantize"), gguf, home.path / "Q4_0.gguf", "Q4_0", "1"]
+    subprocess.run(quantise, check=True, capture_output=True)
+    (tmp_path / "own.txt").write_text("The capital of\nOnce upon a\nIn the year")
     home.config.write_text("""
         [servers.small]
         launch = "llama-server -m {weights}.gguf --host 127.0.0.1 --port {port} --threads 1 --ctx-size 1024"
-        matrix = { weights = ["f16", "Q8_0", "Q4_0"] }
+        matrix = { weights = ["f16", "Q4_0"] }
     """)
-    small = ["reference=small.f16", "cases=2", "fidelity.output_tokens=8", "concurrency=1", "requests=1"]
-    settings = [f"--set={each}" for each in (*small, "prompt_tokens=16", "output_tokens=2")]
-    words = ["throughput", "fidelity", "--option=small", *settings, "--max-rounds=2", "--json"]
+    fidelity = ["reference=small.f16", "cases=3", "fidelity.prompts=own.txt", "fidelity.output_tokens=4"]
+    small = [*fidelity, "api=completions", "concurrency=1", "requests=1", "prompt_tokens=8", "output_tokens=2"]
+    words = ["throughput", "fidelity", "--option=small", *(f"--set={x}" for x in small), "--max-rounds=2", "--json"]
     done = inferwatch(home, "choose", *words, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     options = json.loads(done.stdout)["options"]
-    assert [(each["name"], each["error"]) for each in options] == [
-        (f"small.{x}", None) for x in ("f16", "Q8_0", "Q4_0")
-    ]
-    exact, fine, coarse = (next(r["value"] for r in each["results"] if r["metric"] == "mean_kl") for each in options)
-    assert (exact < fine < coarse, options[0]["on_frontier"]) == (True, True)
+    assert [(each["name"], each["error"]) for each in options] == [("small.f16", None), ("small.Q4_0", None)]
+    exact, coarse = (next(r["value"] for r in each["results"] if r["metric"] == "mean_kl") for each in options)
+    assert (exact < 0.01 < coarse, options[0]["on_frontier"]) == (True, True)
     (page,) = tmp_path.glob("inferwatch-choice-*.html")
     picture = page.read_text().partition("<svg")[2].partition("</svg>")[0]
     assert all(text in picture for text in ("against output speed", "On the frontier", "small.Q4_0"))

@@ -12,7 +12,7 @@ from datetime import datetime
 from itertools import combinations, permutations
 from typing import NamedTuple
 
-from bench.analysis.contrasts import alpha_between, looks
+from bench.analysis.contrasts import FIRST_LOOK, alpha_between, looks
 from bench.experiments.choose.axes import pick_axes
 from bench.experiments.choose.contest import Contest, Turn
 from bench.experiments.choose.finding import Choice, Option
@@ -126,7 +126,8 @@ class Choose:
     def _keeps_server(self) -> bool:
         """Whether the step after the next one is to use the same start."""
         plan, (step, *rest) = self._plan, self._todo
-        if not rest and self._round + 1 not in looks(plan.max_rounds):
+        # A few rounds can give a verdict only if each has starts of its own.
+        if not rest and plan.max_rounds >= FIRST_LOOK and self._round + 1 not in looks(plan.max_rounds):
             rest = self._steps(self._round + 1, step.option)
             if len({plan.launches[self._variant(each)] for each in rest}) < 2:  # or one start would serve every round
                 return False

@@ -154,10 +154,15 @@ def test_a_suite_whose_prompts_a_cache_could_know_is_timed_on_a_fresh_start(plan
     assert not any(step.keep_server for step in steps)
 
 
+def test_few_rounds_each_have_starts_of_their_own(plan):
+    _, steps, _ = play(plan("throughput", max_rounds=3), deployments(a=(100, 0), b=(200, 0), c=(300, 0)))
+    assert not any(step.keep_server for step in steps)
+
+
 def test_options_on_one_server_share_a_start_in_each_round(plan):
-    experiment = plan("throughput", options=["api=chat", "api=completions"], settings={"server": "s.a"}, max_rounds=3)
+    experiment = plan("throughput", options=["api=chat", "api=completions"], settings={"server": "s.a"}, max_rounds=5)
     _, steps, _ = play(experiment, deployments(a=(100, 0)))
-    assert [step.keep_server for step in steps] == [True, False] * 3
+    assert [step.keep_server for step in steps] == [True, False] * 5
 
 
 def test_after_a_restart_it_goes_on_with_the_same_step(plan):
