@@ -17,7 +17,7 @@ from bench.spec.servers import ServedSettings
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
 from storage.errors import StorageError
-from storage.records import Alert, Check, Decision, Detail, Incident, Result, Sample
+from storage.records import Alert, Check, Decision, Detail, Incident, Result, Sample, SavedSchedule
 
 if TYPE_CHECKING:
     from bench.measure import intervals
@@ -92,6 +92,7 @@ __all__ = [
     "RunSettings",
     "RunSummary",
     "Sample",
+    "SavedSchedule",
     "SeriesRecord",
     "ServedModel",
     "ServedSettings",

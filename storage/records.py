@@ -162,6 +162,17 @@ class QueueEntry:
 
 
 @dataclass(frozen=True)
+class SavedSchedule:
+    """A benchmark that the database holds, and not the config."""
+
+    name: str
+    suite: str
+    schedule: str  # a cron line, in the config's time zone
+    settings: dict[str, Any] = field(default_factory=dict)
+    needs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Experiment:
     experiment_id: str
     kind: str

@@ -37,7 +37,7 @@ def run(
         replace(each, labels=labels, commit=commit, branch=branch, worker=worker, needs=each.needs | wanted)
         for each in requests_for(client, target, pairs("--set", settings))
     ]
-    is_list = bool(client.benchmarks().cells(target)) or any(each.needs.get("hardware") == EACH for each in requests)
+    is_list = any(each.benchmark not in (None, target) or each.needs.get("hardware") == EACH for each in requests)
     watcher, records = watch_terminal(), list[RunRecord]()
     for request in requests:
         for record in client.execute(request, watcher):

@@ -37,6 +37,7 @@ class Benchmark:
     matrix: str = ""  # the name of the matrix that it is a cell of
     axes: tuple[str, ...] = ()  # the settings which that varies
     needs: dict[str, Any] = field(default_factory=dict)  # of its worker
+    is_saved: bool = False  # it came from a page or the API, and so is trusted no more than they are
 
 
 @dataclass(frozen=True)

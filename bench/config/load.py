@@ -3,19 +3,22 @@
 import contextlib
 import math
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from bench.config.benchmarks import EVERY_METRIC, Benchmark, read_benchmarks
+from bench.config.cron import Cron
 from bench.config.keys import ConfigKeys
 from bench.config.matrix import MAX_CELLS
 from bench.config.toml_file import parse_toml, read_config_text
 from bench.config.validation import read_table
 from bench.config.zones import local_zone
 from bench.spec.errors import InputError, at
+from bench.spec.registry import suite_names
+from storage.records import SavedSchedule
 
 STARTERS = Path(__file__).with_name("starters.toml")  # shortest first
 MAX_COUNTS = {"benchmarks": 2000, "servers": 1000, "environments": 1000, "notify": 100}
@@ -74,8 +77,9 @@ timezone = "{zone}"
 @dataclass(frozen=True)
 class Config(ConfigKeys):
     starters: dict[str, Benchmark] = field(default_factory=dict)
+    saved: dict[str, Benchmark] = field(default_factory=dict)  # the database's, which `with_saved` adds
     path: Path | None = None  # of the file to follow
-    uploads: Path | None = None  # the folder whose files any caller may name, which the service sets
+    uploads: Path | None = None  # the folder whose files any caller may name
     text: str = field(default="", repr=False)
 
     @property
@@ -89,7 +93,31 @@ class Config(ConfigKeys):
     @property
     def benchmarks(self) -> dict[str, Benchmark]:
         """All that can be run by name."""
+        return self._stated | self.saved
+
+    @property
+    def allowed_settings(self) -> list[dict[str, Any]]:
+        """What pages and remote callers may choose among. They can save a schedule, so a saved one allows nothing."""
+        return [each.settings for each in self._stated.values()]
+
+    @property
+    def _stated(self) -> dict[str, Benchmark]:
         return self.declared | {name: each for name, each in self.starters.items() if name not in self.declared}
+
+    def has_taken(self, name: str) -> bool:
+        """Whether the name is that of a suite, a starter, or one of the file's benchmarks or matrices."""
+        return name in self.declared or name in self.starters or name in suite_names() or bool(self.cells(name))
+
+    def with_saved(self, schedules: Iterable[SavedSchedule], uploads: Path) -> "Config":
+        """With the schedules of a data directory, and its uploads. A schedule whose name is taken is left out."""
+        saved = {
+            each.name: Benchmark(
+                each.name, each.suite, each.settings, Cron(each.schedule, self.zone), needs=each.needs, is_saved=True
+            )
+            for each in schedules
+            if not self.has_taken(each.name)
+        }
+        return replace(self, saved=saved, uploads=uploads)
 
     @property
     def prices(self) -> dict[str, float]:

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from bench.config.load import Config, load_config
@@ -19,8 +18,9 @@ SETTLE_SECONDS = 0.3  # an editor may empty the file before it writes it, and an
 class LiveConfig:
     """The last config that was valid, and what is wrong with the file if it no longer is."""
 
-    def __init__(self, config: Config, apply: Callable[[Config], None]) -> None:
-        self.config, self._apply = config, apply
+    def __init__(self, config: Config, complete: Callable[[Config], Config], apply: Callable[[Config], None]) -> None:
+        """`complete` adds what the data directory holds."""
+        self.config, self._complete, self._apply = complete(config), complete, apply
         self.error: str | None = None
         self._seen: str | None = config.text
         self._lock = threading.Lock()
@@ -31,6 +31,12 @@ class LiveConfig:
         with self._lock:
             self._closed = True
 
+    def complete_again(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self.config = self._complete(self.config)
+                self._apply(self.config)
+
     def refresh(self) -> None:
         with self._lock:
             path = self.config.path
@@ -40,7 +46,7 @@ class LiveConfig:
             if _content(path) != text:
                 return
             try:
-                config = replace(load_config(path), uploads=self.config.uploads)
+                config = load_config(path)
             except Exception as error:  # whatever it is, it is shown, and is not tried again until the file changes
                 self._seen, self.error = (
                     text,
@@ -48,8 +54,8 @@ class LiveConfig:
                 )
                 log.error("The config was not reloaded, so the one before it stays in use. %s", self.error)
                 return
-            self.config, self.error = config, None
-            self._apply(config)
+            self.config, self.error = self._complete(config), None
+            self._apply(self.config)
             self._seen = config.text
             log.info("Reloaded %s", path)
 

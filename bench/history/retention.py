@@ -8,7 +8,7 @@ from bench.config.load import Config
 from bench.history.pins import has_pin, pinned_run
 from storage.database import Database
 from storage.errors import StorageError
-from storage.queries import browsing, pruning
+from storage.queries import browsing, pruning, schedules
 from storage.records import now
 
 UNUSED_UPLOAD = timedelta(days=7)  # for which one that no run has named is kept
@@ -35,7 +35,8 @@ def remove_uploads(db: Database, home: Home, config: Config, keep: timedelta | N
         if not (files := list(home.uploads.glob("*/*"))):
             return
         uses = {home.uploads / use.name: use for use in pruning.upload_uses(db)}
-        declared = {str(value) for each in config.benchmarks.values() for value in each.settings.values()}
+        stated = [*config.allowed_settings, *(each.settings for each in schedules.saved(db))]
+        declared = {str(value) for settings in stated for value in settings.values()}
         for path in files:
             uploaded_at, use = datetime.fromtimestamp(path.stat().st_mtime, UTC), uses.get(path)
             if str(path) in declared or (use and use.is_needed):

@@ -49,8 +49,9 @@ def counts(point: Point | PointRun, metric: Metric) -> bool:
 
 
 def declared_benchmark(db: Database, workload_id: str, config: Config) -> str:
-    """The config's benchmark that measures the workload, or "". An ad-hoc run of it bears its suite's name instead."""
-    return next((name for name in runs.benchmarks_of_workload(db, workload_id) if name in config.declared), "")
+    """The declared or saved benchmark that measures the workload, or "". An ad-hoc run bears its suite's name."""
+    names = runs.benchmarks_of_workload(db, workload_id)
+    return next((name for name in names if name in config.declared or name in config.saved), "")
 
 
 def rule_for(benchmark: str, metric: Metric, config: Config, series: int) -> Rule:

@@ -33,7 +33,9 @@ class RunQueue:
 
     def submit(self, request: RunRequest, origin: Origin) -> list[str]:
         """Returns one run id, or several if the request asks for each kind of hardware."""
-        spec = self.resolve(request, origin)
+        return self._add_checked(self.resolve(request, origin))
+
+    def _add_checked(self, spec: RunSpec) -> list[str]:
         if all(worker.is_local for worker in self._roster.workers()):  # another machine has a checkout of its own
             refuse_other_commit(spec)
         return self.add(spec)
@@ -69,7 +71,11 @@ class RunQueue:
     def add_scheduled(self, benchmark: Benchmark) -> None:
         name, suite, settings, needs = benchmark.name, benchmark.suite, benchmark.settings, benchmark.needs
         try:
-            self.submit(RunRequest(suite, name, settings, needs=needs), "schedule")
+            # A saved one is resolved as a page's request, also if it has just been removed or replaced.
+            spec = self.resolve(
+                RunRequest(suite, name, settings, needs=needs), "dashboard" if benchmark.is_saved else "schedule"
+            )
+            self._add_checked(replace(spec, origin="schedule"))
         except InputError as error:  # its file has gone, say. A failed run makes sure that someone is told.
             run = Run(new_id(now()), name, suite, "schedule", settings, now(), needs=needs)
             record(self._db, run, Outcome("failed", str(error)))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.config.allowlist import anchored, has_undeclared_model, require_declared
-from bench.config.benchmarks import checked_settings
+from bench.config.benchmarks import Benchmark, checked_settings
 from bench.config.load import Config
 from bench.config.toml_tables import NAME
 from bench.config.uploads import require_present
@@ -16,7 +16,7 @@ from bench.runner import revisions
 from bench.runner.checkout import require_commit
 from bench.runner.spec import Resources, RunSpec, typed_settings
 from bench.scheduling.request import RunRequest
-from bench.spec.errors import InputError, RunError, unknown
+from bench.spec.errors import InputError, RunError, at, unknown
 from bench.spec.needs import EACH, Needs, stated_needs
 from bench.spec.placeholders import CHECKOUT
 from bench.spec.registry import load_suite, suite_names, suite_source
@@ -28,7 +28,7 @@ _UNTRUSTED: tuple[Origin, ...] = ("dashboard", "api")  # these may only choose a
 
 
 def expand(target: str, config: Config) -> RunRequest:
-    """The request for a benchmark of the config, or for a suite with its defaults."""
+    """The request for a benchmark, or for a suite with its defaults."""
     if benchmark := config.benchmarks.get(target):
         return RunRequest(benchmark.suite, benchmark.name, benchmark.settings, needs=benchmark.needs)
     if cells := config.cells(target):
@@ -59,12 +59,18 @@ def resolve(request: RunRequest, config: Config, origin: Origin) -> RunSpec:
         raise InputError(f"{name!r} is no benchmark name. Use letters, digits, dots, dashes and underscores.")
     refuse_hashes(request.settings)
     settings = checked_settings(suite, _on_top(base.settings, request.settings), config.servers, config.environments)
-    values, stated = as_json(settings), [each.settings for each in config.benchmarks.values()]
-    if origin in _UNTRUSTED:
+    values, stated = as_json(settings), config.allowed_settings
+    # What a saved schedule names came from a page, whoever runs it. Only the owner may put more on top.
+    saved = config.saved.get(name)
+    if origin in _UNTRUSTED or (saved and origin != "cli"):
         require_declared(type(settings), values, stated, config.uploads)
+    elif saved:
+        require_allowed(saved, config)
     require_present(config.uploads, values)
     # A re-run may be of a remote caller's run, and the model may have changed since.
-    confined = origin in (*_UNTRUSTED, "rerun") and has_undeclared_model(type(settings), values, stated)
+    confined = (origin in (*_UNTRUSTED, "rerun") or bool(saved)) and has_undeclared_model(
+        type(settings), values, stated
+    )
     needs = parse_settings(Needs, base.needs | request.needs | ({"worker": request.worker} if request.worker else {}))
     resources = Resources.of(settings, config)
     if needs.hardware == EACH and (server := resources.server) and (server.url or server.hardware):
@@ -75,6 +81,14 @@ def resolve(request: RunRequest, config: Config, origin: Origin) -> RunSpec:
     spec = RunSpec(name, suite.name, suite_source(suite.name), settings, resources, needs, origin, confined=confined)
     commit, branch = _revision(resources, request.commit or None, origin), request.branch or MAIN_BRANCH
     return with_inputs(replace(spec, labels=request.labels, commit=commit, branch=branch))
+
+
+def require_allowed(saved: Benchmark, config: Config) -> None:
+    """Raises InputError unless a page could start that schedule's run today. It reads none of the run's files."""
+    with at(f"the saved schedule {saved.name}"):
+        settings = checked_settings(load_suite(saved.suite), saved.settings, config.servers, config.environments)
+        require_declared(type(settings), as_json(settings), config.allowed_settings, config.uploads)
+        require_present(config.uploads, as_json(settings))
 
 
 def _revision(resources: Resources, given: str | None, origin: Origin) -> str | None:

@@ -30,7 +30,7 @@ from bench.spec.errors import InputError, RunError
 from bench.spec.needs import EACH, parse_needs
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.settings import as_text
-from storage.records import PENDING, Alert, Experiment, ImportedFile, Incident, Merged, Run
+from storage.records import PENDING, Alert, Experiment, ImportedFile, Incident, Merged, Run, SavedSchedule
 from storage.sandbox import MAX_ROWS, Answer
 
 if TYPE_CHECKING:
@@ -284,6 +284,18 @@ class Client(ABC):
     @abstractmethod
     def pause(self, benchmark: str, paused: bool = True) -> None:
         """Pauses or resumes a benchmark's schedule."""
+
+    @abstractmethod
+    def saved_schedules(self) -> list[SavedSchedule]:
+        """Those that the database holds. `benchmarks` also lists the config's."""
+
+    @abstractmethod
+    def save_schedule(self, schedule: SavedSchedule) -> SavedSchedule:
+        """Puts a benchmark on a schedule, or changes one that was saved. It may name only what a page may."""
+
+    @abstractmethod
+    def remove_schedule(self, name: str) -> None:
+        """Removes a saved schedule. Its runs stay."""
 
     @abstractmethod
     def request_for(self, target: str, settings: Mapping[str, Any]) -> RunRequest:

@@ -9,7 +9,7 @@ DuckDB and scipy are imported only when there is no service. Beside one, loading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from zoneinfo import ZoneInfo
@@ -78,10 +78,10 @@ class HomeClient(Client):
         return self.config().zone
 
     def benchmarks(self) -> Catalogue:
-        return catalogue(self.config())
+        return catalogue(self._with_saved())
 
     def request_for(self, target: str, settings: Mapping[str, Any]) -> RunRequest:
-        return with_settings(expand(target, self.config()), Path.cwd(), settings)
+        return with_settings(expand(target, self._config_for(target)), Path.cwd(), settings)
 
     def check_health(self) -> None:
         """It waits for no lock, since a container's health check calls it."""
@@ -97,7 +97,7 @@ class HomeClient(Client):
         if service := find_service(self.home):
             yield from service.execute(request, watcher)
             return
-        config = self.config()
+        config = self._config_for(request.benchmark)
         run = new_run(spec := resolve(request, config, "cli"))
         refuse_other_commit(spec)
         spec = self._warm_started(spec) if spec.is_search else spec
@@ -113,7 +113,7 @@ class HomeClient(Client):
 
         driver = Foreground(
             self.home,
-            config,
+            self._with_saved(),
             watcher,
             lambda run, outcome: self._store(lambda owner: owner.store_run(run, outcome), config, watcher),
             lambda state: self._store(lambda owner: owner.store_experiment(state), config, watcher),
@@ -144,6 +144,9 @@ class HomeClient(Client):
     workers = _forwarded(Client.workers)
     forget_worker = _forwarded(Client.forget_worker)
     pause = _forwarded(Client.pause)
+    saved_schedules = _forwarded(Client.saved_schedules)
+    save_schedule = _forwarded(Client.save_schedule)
+    remove_schedule = _forwarded(Client.remove_schedule)
     enqueue = _forwarded(Client.enqueue)
     get_run = _forwarded(Client.get_run)
     runs = _forwarded(Client.runs)
@@ -170,6 +173,13 @@ class HomeClient(Client):
     judge_imported = _forwarded(Client.judge_imported)
     backup = _forwarded(Client.backup)
     prune = _forwarded(Client.prune)
+
+    def _with_saved(self) -> Config:
+        return self.config().with_saved(self.saved_schedules(), self.home.uploads)
+
+    def _config_for(self, target: str | None) -> Config:
+        """It asks the database only for a name that may be that of a saved schedule."""
+        return self._with_saved() if target and not self.config().has_taken(target) else self.config()
 
     def _warm_started(self, spec: RunSpec) -> RunSpec:
         from bench.scheduling import warm_start
@@ -222,6 +232,8 @@ class HomeClient(Client):
     @contextmanager
     def _opened(self, config: Callable[[], Config]) -> Iterator["LocalClient"]:
         from bench.service.local_client import LocalClient
+        from storage.queries import schedules
 
         with self._open_database() as db:
-            yield LocalClient(self.home, db, config, self._render)
+            complete = cache(lambda: config().with_saved(schedules.saved(db), self.home.uploads))
+            yield LocalClient(self.home, db, complete, self._render)

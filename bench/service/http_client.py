@@ -27,7 +27,7 @@ from bench.service.records import ExperimentRecord, RunRecord, to_json
 from bench.spec.errors import Conflict, InputError, NotFound, RunError, unknown
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.secrets import TOKEN
-from storage.records import Alert, Experiment, ImportedFile, Incident, Merged, Run
+from storage.records import Alert, Experiment, ImportedFile, Incident, Merged, Run, SavedSchedule
 from storage.sandbox import Answer
 
 T = TypeVar("T")
@@ -80,6 +80,16 @@ class HttpClient(Client):
 
     def pause(self, benchmark: str, paused: bool = True) -> None:
         self.call("POST", f"/schedules/{benchmark}", {"paused": paused})
+
+    def saved_schedules(self) -> list[SavedSchedule]:
+        return _parsed(list[SavedSchedule], self.call("GET", "/schedules")["schedules"])
+
+    def save_schedule(self, schedule: SavedSchedule) -> SavedSchedule:
+        body = {key: value for key, value in vars(schedule).items() if key != "name"}
+        return _parsed(SavedSchedule, self.call("PUT", f"/schedules/{schedule.name}", body))
+
+    def remove_schedule(self, name: str) -> None:
+        self.call("DELETE", f"/schedules/{name}")
 
     def request_for(self, target: str, settings: Mapping[str, Any]) -> RunRequest:
         """The service has the config, and checks the settings."""

@@ -22,6 +22,7 @@ from bench.history.report_request import ReportRequest
 from bench.history.sql_output import answer_query
 from bench.runner import logs
 from bench.runner.outcome import Outcome
+from bench.scheduling import saved
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import expand, with_settings
 from bench.service import reading, records
@@ -33,8 +34,20 @@ from bench.spec.errors import InputError, RunError, existing
 from bench.spec.events import Progress
 from bench.spec.quantities import DEFAULT_MARGIN, parse_days
 from storage.database import Database
-from storage.queries import alerts, browsing, experiments, incidents, queue, runs
-from storage.records import PENDING, RUN_ID, Alert, Experiment, ImportedFile, Incident, Merged, Origin, Run, now
+from storage.queries import alerts, browsing, experiments, incidents, queue, runs, schedules
+from storage.records import (
+    PENDING,
+    RUN_ID,
+    Alert,
+    Experiment,
+    ImportedFile,
+    Incident,
+    Merged,
+    Origin,
+    Run,
+    SavedSchedule,
+    now,
+)
 from storage.sandbox import Answer
 from storage.transfer import imported
 
@@ -111,6 +124,22 @@ class LocalClient(Client):
 
     def pause(self, benchmark: str, paused: bool = True) -> None:
         self._service.scheduler.pause(benchmark, paused)
+
+    def saved_schedules(self) -> list[SavedSchedule]:
+        return schedules.saved(self._db)
+
+    def save_schedule(self, schedule: SavedSchedule) -> SavedSchedule:
+        if not (service := self._running_service):
+            return saved.save(self._db, self.config(), schedule, None)
+        service.refresh_config()
+        stored = saved.save(self._db, self.config(), schedule, [each.name for each in service.roster.workers()])
+        service.refresh_schedules()
+        return stored
+
+    def remove_schedule(self, name: str) -> None:
+        saved.remove(self._db, self.config(), name)
+        if self._running_service:
+            self._running_service.refresh_schedules()
 
     def request_for(self, target: str, settings: Mapping[str, Any]) -> RunRequest:
         return with_settings(expand(target, self.config()), None, settings)

@@ -1,7 +1,6 @@
 """The long-running process: it owns a data directory, and works through its schedules and its queue."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from filelock import Timeout
@@ -23,7 +22,7 @@ from bench.service.api.tokens import new_token
 from bench.spec.errors import InputError
 from storage.database import Database
 from storage.errors import WriteError
-from storage.queries import runs
+from storage.queries import runs, schedules
 from storage.records import now
 
 RELOAD_SECONDS = 2.0
@@ -41,7 +40,6 @@ class Service:
         self.token = new_token()  # the owner's
         self._with_starters = starters
         self._watched = -1, now()
-        self._live = LiveConfig(replace(config, uploads=home.uploads), self._reconfigure)
         with ExitStack() as resources:
             try:
                 resources.enter_context(home.service_lock().acquire(blocking=False))
@@ -52,6 +50,7 @@ class Service:
             resources.enter_context(home.database_lock())
             self.db = Database(home.path)
             resources.callback(self.db.close)
+            self._live = LiveConfig(config, self._with_saved, self._reconfigure)
             self.roster = Roster(self.db, home, config, local=local_worker)
             self._dispatcher = Dispatcher(self.db, home, lambda: self.config, self.roster)
             self.active = self._dispatcher.active
@@ -75,7 +74,7 @@ class Service:
 
     def start(self) -> None:
         with suppress(WriteError):  # the history can still be read, and the health route says what is wrong
-            for starter in [] if self.config.declared else self._benchmarks():
+            for starter in self._starters().values():
                 if runs.statuses(self.db, starter.name) <= {"failed", "lost"}:
                     self.queue.submit(RunRequest(benchmark=starter.name), "starter")
         self.scheduler.every(RELOAD_SECONDS, self.roster.refresh)
@@ -91,6 +90,10 @@ class Service:
 
     def refresh_config(self) -> None:
         self._live.refresh()
+
+    def refresh_schedules(self) -> None:
+        """After one has been saved or removed."""
+        self._live.complete_again()
 
     def cancel(self, run_id: str) -> None:
         self.active.cancel(run_id)
@@ -132,7 +135,13 @@ class Service:
             self.watch(now())
 
     def _benchmarks(self) -> list[Benchmark]:
-        return list((self.config.declared or (self.config.starters if self._with_starters else {})).values())
+        return list((self.config.declared | self.config.saved | self._starters()).values())
+
+    def _starters(self) -> dict[str, Benchmark]:
+        return self.config.starters if self._with_starters and not self.config.declared else {}
+
+    def _with_saved(self, config: Config) -> Config:
+        return config.with_saved(schedules.saved(self.db), self.home.uploads)
 
     def _reconfigure(self, config: Config) -> None:
         self.roster.configure(config)

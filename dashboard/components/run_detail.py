@@ -11,7 +11,7 @@ from bench.spec.errors import InputError
 from bench.spec.needs import in_words
 from bench.spec.settings import as_text
 from dashboard import navigation
-from dashboard.components import incident_cards, url_state, widgets
+from dashboard.components import incident_cards, schedule_form, url_state, widgets
 from dashboard.components.experiment import show_experiment
 from dashboard.data import incidents, runs
 from dashboard.formatting import markup, tables, words
@@ -71,6 +71,7 @@ def _actions(run: Run) -> None:
             widgets.run_link(run.retried_as, "Open the next attempt")
         if run.origin != "import":
             widgets.start_button("Run again", RunRequest.repeating(run), "again")
+        schedule_form.offer(run)
         if run.exclusion:
             widgets.change_button("Put back on the trends", lambda: client().exclude(run.run_id, None))
         elif run.workload_id and may_change():

@@ -1,6 +1,7 @@
 """A field for each of a suite's settings, with room for an error under each."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import streamlit as st
@@ -10,18 +11,19 @@ from bench.spec.common import RunSettings
 from bench.spec.errors import InputError, RunError
 from bench.spec.settings import FILES, Setting, as_text, declared
 from bench.spec.suite import Suite
-from dashboard.components import widgets
+from dashboard.components import typed, widgets
 from dashboard.components.failures import guarded
 from dashboard.formatting import words
 from dashboard.state import client, may_change
 
 COLUMNS = 3
+_PREFIX = "set."  # of a field's parameter in the URL
 
 
 class SettingsForm:
-    def __init__(self, suite: Suite[Any], initial: Mapping[str, Any], key: str) -> None:
-        """The fields keep what was typed for as long as `key` stays the same."""
-        self._initial, self._key = initial, key
+    def __init__(self, suite: Suite[Any], initial: Mapping[str, Any], start: str) -> None:
+        """The fields keep what was typed for as long as `start` stays the same."""
+        self._initial, self._start = initial, start
         self._settings = {name: s for name, s in declared(suite.settings).items() if name not in ("server", "url")}
         self._common = [name for name in suite.shown_first if name in self._settings]
         self._error_slots: dict[str, DeltaGenerator] = {}
@@ -33,6 +35,11 @@ class SettingsForm:
         others, general = [s for s in self._settings.values() if s.name not in self._common], declared(RunSettings)
         with st.expander("More settings"):
             self._draw_fields(sorted(others, key=lambda each: (each.item_type is bool, each.name in general)))
+        changed = {
+            name for name, value in self.values.items() if as_text(value) != as_text(self._settings[name].default)
+        }
+        if hidden := [_label(each.name) for each in others if each.name in changed]:
+            st.caption(f"Not at their defaults under More settings: {', '.join(hidden)}.")
 
     def add_error(self, error: InputError) -> None:
         self.errors[error.field if error.field in self._error_slots else ""] = str(error)
@@ -40,20 +47,20 @@ class SettingsForm:
     def draw_errors(self) -> None:
         for name, message in self.errors.items():
             with self._error_slots.get(name, st.container()):
-                widgets.notice("wrong", "red", message if name else words.capital(message))
-        if hidden := [words.name(name) for name in self.errors if name and name not in self._common]:
+                widgets.notice("wrong", "red", in_labels(message, self._settings))
+        if hidden := [_label(name) for name in self.errors if name and name not in self._common]:
             widgets.notice("wrong", "red", f"See More settings: {', '.join(hidden)}.")
 
     def _draw_fields(self, settings: list[Setting]) -> None:
         for first in range(0, len(settings), COLUMNS):
             for column, setting in zip(st.columns(COLUMNS), settings[first:], strict=False):
                 with column:
-                    typed = _field(setting, self._initial_value(setting), f"{self._key}/{setting.name}")
+                    given = _field(setting, self._initial_value(setting), self._start)
                     if setting.reach in FILES and may_change():
                         self._draw_upload(setting.name)
                     self._error_slots[setting.name] = st.empty()
                 try:
-                    value = setting.parse(typed)
+                    value = setting.parse(setting.default if given == "" else given)
                 except InputError as error:
                     self.errors[setting.name] = str(error)
                 else:
@@ -61,13 +68,13 @@ class SettingsForm:
 
     def _draw_upload(self, name: str) -> None:
         """An upload is stored at once, and its path goes into the setting's field."""
-        field, state = f"{self._key}/{name}", st.session_state
+        field, state = f"{self._start}/{name}", st.session_state
 
         def store() -> None:
             state[f"{field}/error"] = ""
             try:
                 file = state[f"{field}/upload"]
-                state[field] = client().add_upload(file.name, file) if file else ""
+                state[_PREFIX + name] = client().add_upload(file.name, file) if file else ""
             except (InputError, RunError) as error:
                 state[f"{field}/error"] = str(error)
 
@@ -83,23 +90,44 @@ class SettingsForm:
             return setting.default
 
 
-def _field(setting: Setting, value: Any, key: str) -> object:
-    label, help = words.capital(words.name(setting.name)), f"`{setting.name}`: {setting.help}"
-    config = client().config()
+def in_labels(message: str, names: Collection[str]) -> str:
+    """A message about settings, in the form's words. What it quotes, a user's value, stays as it is."""
+
+    def relabel(found: re.Match[str]) -> str:
+        word = found[0]
+        return _label(word) if word in names and words.name(word) != word else word
+
+    message = re.sub(r"\b([Ss]et \w+)=(?=\w)", r"\1 to ", message)
+    message = re.sub(r"\b([Ll]eave (?:it|them|one)) out\b", r"\1 empty", message)
+    return words.capital(re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|--set \S+|[\w/-]+(\.[\w/-]+)*""", relabel, message))
+
+
+def _label(name: str) -> str:
+    return words.capital(words.name(name))
+
+
+def _field(setting: Setting, value: Any, start: str) -> object:
+    """Free text may be a prompt or a secret, so it stays out of the URL."""
+    label, help = _label(setting.name), f"`{setting.name}`: {setting.help}"
+    config, parameter = client().config(), _PREFIX + setting.name
     declarations = {
         "environment": ([*config.environments], "Inferwatch's own"),
         "baseline": ([*config.servers], "None"),
     }
     if setting.item_type is bool:
-        return st.checkbox(label, value, key=key, help=help)
+        return st.checkbox(label, value, help=help, **typed.field(parameter, value, start))
     if setting.name in declarations:
         names, nothing = declarations[setting.name]
         options = list(dict.fromkeys(["", *names, value]))
-        return st.selectbox(label, options, options.index(value), lambda name: name or nothing, key, help)
+        kept = typed.field(parameter, value, start)
+        return st.selectbox(label, options, options.index(value), lambda name: name or nothing, help=help, **kept)
     if setting.choices and setting.many:
-        return st.multiselect(label, setting.choices, value, key=key, help=help)
+        return st.multiselect(label, setting.choices, [*value], help=help, **typed.field(parameter, [*value], start))
     if setting.choices:
-        return st.selectbox(label, setting.choices, setting.choices.index(value), key=key, help=help)
+        place = setting.choices.index(value)
+        return st.selectbox(label, setting.choices, place, help=help, **typed.field(parameter, value, start))
     if setting.many:
         help += " Separate values with commas."
-    return st.text_input(label, as_text(value), key=key, help=help)
+    in_url = setting.item_type is not str or setting.reach in ("model", *FILES)
+    default = as_text(setting.default)
+    return typed.text(label, parameter, as_text(value), start, in_url=in_url, placeholder=default, help=help)

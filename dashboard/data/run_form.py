@@ -17,5 +17,4 @@ def masked(db: Database, request: RunRequest) -> RunRequest:
 
 def require_allowed(db: Database, config: Config, settings_class: type, settings: dict[str, Any]) -> None:
     """Raises InputError if the settings name a file, an address or a key that the config does not declare."""
-    declared = (each.settings for each in config.benchmarks.values())
-    require_declared(settings_class, real_settings(db, config, settings), declared, config.uploads)
+    require_declared(settings_class, real_settings(db, config, settings), config.allowed_settings, config.uploads)

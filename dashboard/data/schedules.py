@@ -8,5 +8,5 @@ paused_since = schedules.paused
 
 
 def last_runs(db: Database) -> dict[str, Run]:
-    """Each benchmark's last run that has ended."""
-    return {run.benchmark: run for run in browsing.last_ended(db)}
+    """Each benchmark's last run that ended by itself, or else its last that was cancelled."""
+    return {run.benchmark: run for run in (*schedules.last_cancelled(db), *browsing.last_ended(db))}

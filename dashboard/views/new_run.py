@@ -1,22 +1,22 @@
-"""The New run page: a form that starts from a suite, a benchmark or an earlier run."""
+"""The New run page: a form that starts from a suite, a benchmark or an earlier run. It queues or schedules a run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 import tomli_w
 
 from bench.config.benchmarks import checked_settings
-from bench.config.cron import Cron
 from bench.config.load import Config
-from bench.config.toml_tables import NAME
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import expand
 from bench.spec.errors import InputError
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import as_json
 from bench.spec.suite import on_server
-from dashboard.components import url_state, widgets
+from dashboard.components import schedule_form, typed, url_state, widgets
 from dashboard.components.settings_form import COLUMNS, SettingsForm
 from dashboard.components.starting import submit_once
 from dashboard.components.worker_choice import choose_needs
@@ -32,27 +32,31 @@ RUN = "run:"  # no suite or benchmark has a colon in its name
 
 def render() -> None:
     config = client().config()
-    st.title("New run", anchor=False)
-    warning, (first, second, third) = st.container(), st.columns(COLUMNS)
+    heading, (first, second, third) = st.container(), st.columns(COLUMNS)
     with first:
         target, start = _choose_start(config)
+    heading.title("Change or run a schedule" if target in config.saved else "New run", anchor=False)
     if st.query_params.get("target", target) != target:
-        warning.warning("What the link starts from is not in this data directory or its config.")
+        heading.warning("What the link starts from is not in this data directory or its config.")
     with second:
         server, location = _choose_server(start, config)
     with third:
         needs = choose_needs(start.needs)
     suite = load_suite(str(start.suite), location)
     if bool(location) != on_server(start.settings):  # the other form's values would mean something else here
-        start = RunRequest(suite.name, branch=start.branch)
+        start = replace(start, settings={})
     st.text(suite.question)
+    if server == "url" or (suite.served and not config.servers):
+        st.caption("To measure a server from here, declare it in inferwatch.toml: `[servers.NAME]`, with its `url`.")
     if start.branch not in (None, MAIN_BRANCH):
         text = f"Like the run that it starts from, it counts for {start.branch}, and not for main."
         widgets.notice("branch", "gray", text)
 
-    form = SettingsForm(suite, start.settings, f"{target}/{server}")
+    form = SettingsForm(suite, start.settings, target)
     form.draw()
     settings = words.changed_settings(suite.name, location | form.values)
+    request = RunRequest(suite.name, None, settings, worker=needs.get("worker"), needs=needs)
+    request = _described(request, start, target, form, config)
     suits_the_config = False  # which may name files and addresses that this form may not
     try:
         if not form.errors:
@@ -61,31 +65,34 @@ def render() -> None:
     except InputError as error:
         form.add_error(error)
     if not may_change():
-        st.info("The viewers' token cannot start runs.")
+        st.info("The viewers' token cannot start or schedule runs.")
     elif st.button("Queue the run", type="primary") and not form.errors:
-        benchmark = start.benchmark if _is_unchanged(start, settings, config) else None
         try:
-            worker = needs.get("worker")
-            request = RunRequest(suite.name, benchmark, settings, branch=start.branch, worker=worker, needs=needs)
-            widgets.open_run(submit_once(request))
+            widgets.open_run(submit_once(_named(request, start, config)))
         except InputError as error:
             form.add_error(error)
-    form.draw_errors()
-    if suits_the_config:
-        _schedule_lines(suite.name, settings, needs, config)
+    errors = st.container()
+    _schedule(request, start, target, form, config, has_toml=suits_the_config)
+    with errors:
+        form.draw_errors()
 
 
 def _choose_start(config: Config) -> tuple[str, RunRequest]:
     """Returns the choice, and the request that fills in the form."""
-    linked = client().read(runs.find, st.query_params.get("target", "").removeprefix(RUN))
+    queued = st.query_params.get("run", "")  # Back from a run that was just queued leads here with its id
+    linked = client().read(runs.find, st.query_params.get("target", queued).removeprefix(RUN))
     earlier = [*client().read(runs.search, limit=EARLIER_RUNS), *filter(None, [linked])]
     repeatable = {RUN + run.run_id: run for run in earlier if run.suite in suite_names() and run.origin != "import"}
     suites = sorted(suite_names(), key=lambda name: name != DEFAULT_SUITE)
     options = {name: f"Suite: {words.suite(name)}" for name in suites}
-    options |= {name: f"Benchmark: {name}" for name in config.benchmarks}
+    options |= {name: f"Benchmark: {name}" for name, each in config.benchmarks.items() if each.suite in suites}
     options |= {key: f"Run: {widgets.run_label(run)}" for key, run in repeatable.items()}
-    target = url_state.choice("Start from", "target", options, "server")
-    request = RunRequest.repeating(repeatable[target]) if target in repeatable else expand(target, config)
+    back_to = next((each for each in (RUN + queued, st.query_params.get("saved")) if each in options), None)
+    target = url_state.choice("Start from", "target", options, "server", "worker", default=back_to)
+    if run := repeatable.get(target):
+        request = replace(RunRequest.repeating(run), labels={} if run.experiment_id else run.labels)
+    else:
+        request = expand(target, config)
     return target, client().read(run_form.masked, request)
 
 
@@ -107,33 +114,74 @@ def _choose_server(start: RunRequest, config: Config) -> tuple[str, dict[str, An
     return server, {"url": start.settings["url"]} if server == default == "url" else {"server": server}
 
 
+def _described(request: RunRequest, start: RunRequest, target: str, form: SettingsForm, config: Config) -> RunRequest:
+    """Draws the fields for the run's name, labels and commit, and returns the request with what they hold."""
+    first, second, third = st.columns(COLUMNS)
+    own = "" if not start.benchmark or start.benchmark in (*config.benchmarks, start.suite) else start.benchmark
+    with first:
+        hint = _named(request, start, config).benchmark or request.suite
+        name = typed.text(
+            "Name", "benchmark", own, target, placeholder=hint, help="What lists and trends call the run."
+        )
+    with second:
+        help = "The commit under test. An environment with `build` builds it."
+        commit = typed.text("Commit", "commit", start.commit or "", target, help=help)
+    with third:
+        before = [f"{key}={value}" for key, value in start.labels.items()]
+        help = "One KEY=VALUE on each line. A search of the runs finds them."
+        given = typed.lines("Labels", "labels", before, target, in_url=False, placeholder="KEY=VALUE", help=help)
+    try:
+        labels = dict(typed.pairs("Labels", given, "ticket=PERF-42"))
+        return replace(request, benchmark=name or None, labels=labels, commit=commit or None, branch=start.branch)
+    except InputError as error:
+        form.add_error(error)
+        return request
+
+
+def _named(request: RunRequest, start: RunRequest, config: Config) -> RunRequest:
+    """A run with other settings than a benchmark's must not pass for its latest result."""
+    name = request.benchmark or start.benchmark
+    if name in config.benchmarks and _is_that_benchmark(replace(request, benchmark=name), start, config):
+        return replace(request, benchmark=name)
+    if request.benchmark in config.benchmarks:
+        raise InputError(f"the benchmark {name} has other settings. Choose another Name, or leave it empty.")
+    return request
+
+
+def _is_that_benchmark(request: RunRequest, start: RunRequest, config: Config) -> bool:
+    """An earlier run also has the values that `auto` turned out to be. It counts if it has all that is stated today."""
+    benchmark = client().read(run_form.masked, expand(str(request.benchmark), config))
+    with suppress(InputError):  # the benchmark's server has left the config, or the run is of an older release
+        own, stated, before = (_checked(str(each.suite), each.settings, config) for each in (request, benchmark, start))
+        is_repeat = start.benchmark == benchmark.benchmark and own == before
+        names = words.changed_settings(str(benchmark.suite), stated) if is_repeat else stated
+        return request.suite == benchmark.suite and all(own.get(name) == stated[name] for name in names)
+    return False
+
+
 def _checked(suite: str, settings: Mapping[str, Any], config: Config) -> dict[str, Any]:
     return as_json(checked_settings(load_suite(suite), settings, config.servers, config.environments))
 
 
-def _is_unchanged(start: RunRequest, settings: Mapping[str, Any], config: Config) -> bool:
-    """A run with other settings is no longer that benchmark, and must not pass for its latest result."""
-    try:
-        return _checked(str(start.suite), start.settings, config) == _checked(str(start.suite), settings, config)
-    except InputError:  # the form started from a run of an older release
-        return False
-
-
-def _schedule_lines(suite: str, settings: dict[str, object], needs: dict[str, Any], config: Config) -> None:
-    st.subheader("To put it on a schedule", anchor=False)
+def _schedule(
+    request: RunRequest, start: RunRequest, target: str, form: SettingsForm, config: Config, *, has_toml: bool
+) -> None:
+    is_change = target in config.saved and request.benchmark in (None, target)
+    name = target if is_change else request.benchmark or schedule_form.free_name(start, config)
+    before = config.benchmarks[target].schedule if target in config.benchmarks else None
+    st.subheader("Its schedule" if is_change else "Or put it on a schedule", anchor=False)
     left, right = st.columns([1, 2], gap="large")
     with left:
-        names = (f"{suite}-{number}" for number in range(1, len(config.benchmarks) + 2))
-        name = st.text_input("Name", next(each for each in names if each not in config.benchmarks)).strip()
-        line = st.text_input("Schedule", "0 2 * * *", help="A cron line: minute, hour, day, month and weekday.")
-    with right:
-        try:
-            if not NAME.fullmatch(name) or name in config.declared:
-                raise InputError("The name must be a new one, of letters, digits, dots, dashes and underscores.")
-            cron = Cron.parse(line, config.zone)
-        except InputError as error:
-            widgets.notice("wrong", "red", str(error))
+        if not (cron := schedule_form.choose_cron(before.line if before else schedule_form.NIGHTLY, target)):
             return
-        table = {"suite": suite, "schedule": cron.line, "settings": settings, "needs": needs}
-        st.code(tomli_w.dumps({"benchmarks": {name: {k: v for k, v in table.items() if v}}}), language="toml")
-        st.text(f"Add this to inferwatch.toml. {cron.in_words()}.")
+        st.text(f"This changes {name}." if is_change else f"It is saved as {name}.")
+        schedule_form.say_what_is_dropped(request)
+        if may_change() and st.button("Save the schedule") and not form.errors:
+            try:
+                schedule_form.save(request, name, cron, is_change=is_change)
+            except InputError as error:
+                form.add_error(error)
+    if has_toml:
+        table = {"suite": request.suite, "schedule": cron.line, "settings": request.settings, "needs": request.needs}
+        right.caption("Or add this to inferwatch.toml, where a benchmark may name any file, folder or address.")
+        right.code(tomli_w.dumps({"benchmarks": {name: {k: v for k, v in table.items() if v}}}), language="toml")

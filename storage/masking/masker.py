@@ -37,6 +37,7 @@ COLUMNS = {
         "units": "units",
     },
     "jobs": {"job": "job"},
+    "saved_schedules": {"settings": "settings"},
     "experiments": {"plan": "finding", "variants": "variants", "finding": "finding", "error": "message"},
     "series": {"params": "params", "metric": "name", "unit": "name"},
     "samples": {"params": "params"},

@@ -41,6 +41,15 @@ CREATE TABLE store.experiments (
     alert_ids          JSON NOT NULL
 );
 
+-- The benchmarks that were put on a schedule from a page or through the API. The config has the others.
+CREATE TABLE store.saved_schedules (
+    name     VARCHAR PRIMARY KEY,
+    suite    VARCHAR NOT NULL,
+    schedule VARCHAR NOT NULL,
+    settings JSON NOT NULL,
+    needs    JSON NOT NULL
+);
+
 UPDATE store.runs
 SET purpose = CASE origin WHEN 'confirmation' THEN 'confirmation' WHEN 'comparison' THEN 'experiment' ELSE 'trend' END,
     origin = CASE origin WHEN 'comparison' THEN 'cli' ELSE 'rerun' END

@@ -1,10 +1,22 @@
-"""What the scheduler remembers of each benchmark's schedule."""
+"""What the scheduler remembers of each benchmark's schedule, and the schedules that users have saved."""
 
 from collections.abc import Collection
 from datetime import datetime
 
-from storage.database import Database
-from storage.records import MAIN_BRANCH
+from storage.database import Database, as_row
+from storage.records import MAIN_BRANCH, Run, SavedSchedule
+
+
+def saved(db: Database) -> list[SavedSchedule]:
+    return db.select(SavedSchedule, "FROM store.saved_schedules ORDER BY name")
+
+
+def save(db: Database, schedule: SavedSchedule) -> None:
+    db.insert("saved_schedules", [as_row(schedule)], replace=True)
+
+
+def remove(db: Database, name: str) -> None:
+    db.execute("DELETE FROM store.saved_schedules WHERE name = ?", name)
 
 
 def last_slot(db: Database, benchmark: str, rule: str) -> datetime | None:
@@ -58,6 +70,17 @@ def last_results(db: Database, until: datetime) -> dict[str, tuple[datetime, dat
         GROUP BY ALL
     """
     return dict(db.select(lambda benchmark, since, last: (benchmark, (since, last)), query, MAIN_BRANCH, until))
+
+
+def last_cancelled(db: Database) -> list[Run]:
+    """Each benchmark's last run that was cancelled, apart from those of experiments."""
+    query = """
+        FROM store.runs WHERE run_id IN (
+            SELECT arg_max(run_id, queued_at) FROM store.runs WHERE status = 'cancelled' AND purpose = 'trend'
+            GROUP BY benchmark
+        )
+    """
+    return db.select(Run, query)
 
 
 def waiting_since(db: Database) -> dict[str, datetime]:

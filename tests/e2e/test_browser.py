@@ -54,7 +54,7 @@ def test_a_run_started_in_the_browser_is_followed_charted_and_queried(home, pret
         expect(page.get_by_text("No results yet")).to_be_visible()
         go(page, "New run")
         fill(page, "Output tokens", "few")
-        expect(page.get_by_text("output_tokens must be a whole number")).to_be_visible()
+        expect(page.get_by_text("Output tokens must be a whole number")).to_be_visible()
         for label, value in {
             "Model": pretrained,
             "Prompt tokens": "8",

@@ -71,6 +71,15 @@ def test_a_comparison_is_an_experiment_that_can_be_read_again(client):
     assert (experiment.finding, experiment.run_ids) == (inferwatch.to_json(found), found.run_ids)
 
 
+def test_a_schedule_is_saved_run_by_its_name_and_removed(client):
+    saved = client.save_schedule(inferwatch.SavedSchedule("leap", "stub", "0 2 29 2 *", {"speed": "55", "size": 9}))
+    assert (client.saved_schedules(), saved.settings) == ([saved], {"speed": 55, "size": 9})
+    run = client.run("leap")
+    assert (run.benchmark, run.results[0].value) == ("leap", 55)
+    client.remove_schedule("leap")
+    assert "leap" not in [each.name for each in client.benchmarks().benchmarks]
+
+
 def test_one_client_follows_a_service_that_comes_and_goes(home):
     client = inferwatch.connect(home=home.path)
     with pytest.raises(inferwatch.RunError, match="No service is running"):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from bench.service.records import ExperimentRecord, RunSummary, WorkerInfo
 from bench.spec.quantities import DEFAULT_MARGIN
-from storage.records import Alert, Incident, Run
+from storage.records import Alert, Incident, Run, SavedSchedule
 
 
 class Body(BaseModel):
@@ -23,6 +23,13 @@ class Exclusion(Body):
 class Pause(Body):
     usage = 'send {"paused": true}, or false.'
     paused: bool
+
+
+class NewSchedule(Body):
+    suite: str
+    schedule: str
+    settings: dict[str, Any] = {}
+    needs: dict[str, Any] = {}
 
 
 class Decision(Body):
@@ -104,6 +111,11 @@ class Workers:
 class Schedule:
     benchmark: str
     paused: bool
+
+
+@dataclass(frozen=True)
+class SavedSchedules:
+    schedules: list[SavedSchedule]
 
 
 @dataclass(frozen=True)

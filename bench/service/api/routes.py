@@ -24,7 +24,7 @@ from bench.service.client import PAGE
 from bench.service.local_client import LocalClient
 from bench.service.records import ExperimentRecord, RunRecord
 from bench.spec.errors import InputError, RunError
-from storage.records import Alert, Experiment, ImportedFile, Incident, Merged
+from storage.records import Alert, Experiment, ImportedFile, Incident, Merged, SavedSchedule
 from storage.sandbox import Answer
 
 _BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -186,6 +186,27 @@ def cancel_experiment(client: Caller, id: str) -> ExperimentRecord:
 def store_experiment(client: Caller, id: str, body: Experiment) -> ExperimentRecord:
     """Stores an experiment that a command runs by itself."""
     return client.store_experiment(replace(body, experiment_id=id))
+
+
+@route("GET", "/schedules", "viewer")
+def list_saved_schedules(client: Caller) -> bodies.SavedSchedules:
+    """Gives the saved `schedules`: `name`, `suite`, `schedule`, `settings` and `needs`. The config's are not among
+    them."""
+    return bodies.SavedSchedules(client.saved_schedules())
+
+
+@route("PUT", "/schedules/{id}", "operator")
+def save_schedule(client: Caller, id: str, body: bodies.NewSchedule) -> SavedSchedule:
+    """Saves a schedule under that name, or replaces a saved one. Takes a `suite` and a cron line as `schedule`;
+    optionally `settings` and `needs`. Gives it as it was saved."""
+    return client.save_schedule(SavedSchedule(id, body.suite, body.schedule, body.settings, body.needs))
+
+
+@route("DELETE", "/schedules/{id}", "operator")
+def remove_schedule(client: Caller, id: str) -> bodies.SavedSchedules:
+    """Removes a saved schedule, and keeps its runs. Gives the other `schedules`."""
+    client.remove_schedule(id)
+    return bodies.SavedSchedules(client.saved_schedules())
 
 
 @route("POST", "/schedules/{id}", "operator")

@@ -117,7 +117,7 @@ def test_a_config_past_a_limit_is_refused_in_one_short_line(home, text, message)
 
 
 def test_a_running_service_says_once_that_its_config_is_too_deep(home, caplog):
-    live = LiveConfig(configured(home, "retries = 1"), pytest.fail)
+    live = LiveConfig(configured(home, "retries = 1"), lambda config: config, pytest.fail)
     home.config.write_text(PAST_A_LIMIT["lists"][0])
     for _ in range(2):
         live.refresh()
