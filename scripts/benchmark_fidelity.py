@@ -50,7 +50,7 @@ DEPLOYMENTS = {
     "Another template": ("F32", "--chat-template chatml"),
 }
 DRAWS = 1000
-CHUNK, CHUNKS = 256, 4  # of llama-perplexity, which scores the second half of each
+CHUNK, CHUNKS = 256, 2  # of llama-perplexity, which scores the second half of each
 READINGS: dict[tuple[tuple[int, ...], ...], Reading] = {}
 
 
@@ -130,7 +130,8 @@ def against_perplexity(options: argparse.Namespace, settings: OnAServer, text: s
     chunks = [tokens[start : start + CHUNK - 1] for start in range(0, CHUNK * CHUNKS, CHUNK)]
     exact = [step for each in chunks for step in reference.read(each[:half], each[half:]).steps]
     for weights in ("Q8_0", "Q4_0"):
-        printed = perplexity(weights, "--kl-divergence")
+        # From 32 tokens a call it would use BLAS, which does not quantise the activations as decoding does.
+        printed = perplexity(weights, "--kl-divergence", "-ub", "16")
         kl, same = (re.findall(rf"{label}:\s+([\d.]+)", printed)[-1] for label in (r"Mean\s+KLD", "Same top p"))
         with (
             launched(options, weights) as server,

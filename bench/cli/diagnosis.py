@@ -130,13 +130,14 @@ def _benchmark(request: RunRequest, config: Config, home: Home) -> str:
         if not home.fleet.exists():
             raise
         return "; ".join(["it is for another worker, whose models and servers were not checked", *findings])
-    if resources.baseline:
-        findings.append(f"its baseline: {_server(resources.baseline, resources.environment)}")
-    if resources.server and isinstance(spec.settings, ServedSettings):
-        return "; ".join([_server(resources.server, resources.environment, spec.settings), *findings])
     values = as_json(spec.settings)
+    if resources.baseline:  # which a reference that is a server is too
+        role = "reference" if values.pop("reference", None) else "baseline"
+        findings.append(f"its {role}: {_server(resources.baseline, resources.environment)}")
+    if resources.server and isinstance(spec.settings, ServedSettings):
+        findings.insert(0, _server(resources.server, resources.environment, spec.settings))
     for name, setting in declared(type(spec.settings)).items():
-        if setting.reach == "model" and name != "tokenizer" and values[name] not in ("", NGRAM, NO_MODEL):
+        if setting.reach == "model" and name != "tokenizer" and values.get(name, "") not in ("", NGRAM, NO_MODEL):
             findings.append(_model(values[name], values.get("revision", "") if name == "model" else ""))
     return "; ".join(findings)
 

@@ -73,6 +73,13 @@ def test_a_plug_in_that_declares_no_needs_is_taken():
     assert options_on(own_worker(NO_CONFIG), spec_of("stub"))
 
 
+def test_doctor_takes_a_declared_reference_for_a_server(home):
+    benchmark = '[benchmarks.one]\nsuite = "fidelity"\nsettings = { server = "a", reference = "b" }\n'
+    configured(home, f'[servers.a]\nlaunch = "true {{port}}"\n[servers.b]\nlaunch = "true b {{port}}"\n{benchmark}')
+    done = inferwatch(home, "doctor")
+    assert (done.returncode, "its reference: " in done.stdout, "was not checked" in done.stdout) == (0, True, False)
+
+
 def test_doctor_passes_a_benchmark_whose_environment_loads_the_model(home):
     benchmark = '[benchmarks.one]\nsuite = "throughput"\nsettings = { environment = "full" }\n'
     configured(home, f'[environments.full]\npython = "{sys.executable}"\n{benchmark}')

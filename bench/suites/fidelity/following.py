@@ -5,8 +5,8 @@ would charge a faithful deployment many nats for a token that it never chose.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from bench.engines.servers.generation import Output
@@ -16,7 +16,8 @@ from bench.suites.fidelity.tally import margin_of
 
 BROKEN = "\ufffd"  # stands for bytes that are no whole character
 MOST_UNSHOWN = 6  # tokens of a reply that its text may lack
-ALTERNATIVES = 3  # of the reference's candidates, that are tried in place of a token
+ALTERNATIVES = 10  # of the reference's candidates, that are tried in place of a token
+REACH = 3  # tokens over which a wrong split shows
 
 
 @dataclass(frozen=True)
@@ -67,27 +68,41 @@ class _Splits:
     def __init__(self, reference: Reference, prompt: list[int], text: str) -> None:
         self._reference, self._text = reference, text
         self._read = cache(lambda *tokens: reference.read(prompt, tokens))
+        self._piece = cache(lambda *tokens: reference.piece(tokens))
         self._unshown: set[int] = set()  # special tokens, which servers leave out of the text
 
     def best(self) -> Reading:
         """Always taking the reference's choice finds a faithful reply, but may take " the" for " therefore"."""
         usual: Reading = self._read(*self._reference.split(self._text))
-        eager = self._improved(usual, lambda _, new: new)
+        eager = self._eager(usual)
         if self._is_whole(eager) and not _total(eager):
             return eager
-        careful = self._improved(usual, lambda old, new: min(old, new, key=_total))
-        return min([usual, *filter(self._is_whole, (careful, eager))], key=_total)
+        return min([usual, *filter(self._is_whole, (self._careful(usual), eager))], key=_total)
 
-    def _improved(self, reading: Reading, choose: Callable[[Reading, Reading], Reading]) -> Reading:
-        """From the start, offers `choose` each token that the reference prefers, and that fits the text too."""
-        for index in range(len(self._text.encode(errors="replace")) + MOST_UNSHOWN):
-            if index > len(reading.tokens) or (index == len(reading.tokens) and self._is_whole(reading)):
-                break
-            step, before = reading.steps[index], reading.tokens[:index]
-            better = (each for each in step.top[:ALTERNATIVES] if (each.logprob or 0.0) > (step.chosen.logprob or 0.0))
-            if tokens := next(filter(None, (self._with(before, each) for each in better)), None):
-                reading = choose(reading, self._read(*tokens))
+    def _eager(self, reading: Reading) -> Reading:
+        """Takes the likeliest token that fits, at each step in turn."""
+        for index in self._places():
+            reading = next(self._others(reading, index, reach=1), reading)
         return reading
+
+    def _careful(self, reading: Reading) -> Reading:
+        """Takes another token only if the whole reply gains. That may be a less likely one, which saves the next."""
+        for index in self._places():
+            reading = min([reading, *self._others(reading, index, REACH)], key=_total)
+        return reading
+
+    def _places(self) -> range:
+        return range(len(self._text.encode(errors="replace")) + MOST_UNSHOWN)
+
+    def _others(self, reading: Reading, index: int, reach: int) -> Iterator[Reading]:
+        """The splits with another token there, which fits and costs less than the next `reach` tokens do now."""
+        if index > len(reading.tokens) or (index == len(reading.tokens) and self._is_whole(reading)):
+            return
+        step, cost = reading.steps[index], sum(map(margin_of, reading.steps[index : index + reach]))
+        for each in step.top[:ALTERNATIVES]:
+            is_worth_trying = each.id != step.chosen.id and margin_of(replace(step, chosen=each)) < cost
+            if is_worth_trying and (tokens := self._with(reading.tokens[:index], each)):
+                yield self._read(*tokens)
 
     def _with(self, before: list[int], token: Token) -> list[int] | None:
         """A split that goes on with this token, if that fits."""
@@ -96,8 +111,12 @@ class _Splits:
             return None
         if MARKUP.fullmatch(token.text) and token.text not in self._text:
             self._unshown.add(token.id)
-        elif BROKEN not in token.text and token.text.strip() not in self._text:
-            return None
+        elif (
+            BROKEN not in token.text
+            and (start := self._spelt(before))
+            and not self._text.startswith(start + token.text)
+        ):
+            return None  # which saves asking a server to spell it
         done = self._spelt(tokens := [*before, token.id])
         if not self._text.startswith(done):
             whole = done.rstrip(BROKEN)  # it may have begun a character, which later tokens finish
@@ -108,7 +127,7 @@ class _Splits:
 
     def _spelt(self, tokens: Sequence[int]) -> str:
         """A text that does not begin with blank space may have been stripped of it."""
-        text = self._reference.piece([each for each in tokens if each not in self._unshown])
+        text = self._piece(*(each for each in tokens if each not in self._unshown))
         return text if self._text[:1].isspace() else text.lstrip()
 
     def _is_whole(self, reading: Reading) -> bool:

@@ -48,6 +48,7 @@ class Scripted(Reference):
     [
         ({"a": {"\n\n": -0.1}, "\n\n": {"1": -0.1}}, Output("\n\n1"), ["\n\n", "1"], 0),
         ({"a": {" the": -0.7, " therefore": -0.8}, " the": {".": -0.1}}, Output(" therefore"), [" therefore"], 0.1),
+        ({"a": {"\n": -0.7, "\n\n": -0.8}, "\n\n": {"1": -0.1}}, Output("\n\n1"), ["\n\n", "1"], 0.1),
         ({"a": {" So": -0.1}}, Output("So"), [" So"], 0),
         (
             {"a": {"<think>": -0.1}, "<think>": {"\n": -0.1}, "\n": {"So": -0.1}},
@@ -60,7 +61,17 @@ class Scripted(Reference):
         ({"a": {"So": -1.0}}, Output("", has_ended=True), [END], 8),
         ({"a": {END: -1.0}, END: {"1": -0.1}}, Output("1"), ["1"], 8),
     ],
-    ids=["other split", "longer word", "stripped", "reasoning", "cut off", "early end", "empty", "past the end"],
+    ids=[
+        "other split",
+        "longer word",
+        "less likely split",
+        "stripped",
+        "reasoning",
+        "cut off",
+        "early end",
+        "empty",
+        "past the end",
+    ],
 )
 def test_a_text_is_charged_only_for_what_no_split_explains(script, output, pieces, margin):
     scored = follow(Scripted(script), [PIECES.index("a")], output).scored
