@@ -33,8 +33,8 @@ def _by_step(shown: Shown) -> Chart | None:
             own[step] = max(own.get(step, 0), sample.value)
     if not (spots := [Spot(name, step, own[step]) for name, own in worst.items() for step in sorted(own)]):
         return None
-    layers = curves(spots, Axis("Step of the output", is_whole=True), Axis("Largest drift over the prompts (nats)"))
-    return shown.chart(layers, "Drift by step, from itself", "lower is better")
+    layers = curves(spots, Axis("Step of the output", is_whole=True), Axis("Largest drift from itself (nats)"))
+    return shown.chart(layers, "Drift by step", "lower is better")
 
 
 def _by_size(shown: Shown) -> Chart | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bench.measure.intervals import proportion, ratio_of_sums, share
 from bench.measure.samples import Cases, cases
-from bench.spec.display import count, number
+from bench.spec.display import count, number, point_label
 from bench.spec.events import Caution, conclusion
 from bench.spec.suite import Finding
 from bench.suites.fidelity.settings import Scoring
@@ -18,6 +18,7 @@ FEW_TOKENS = 500
 
 def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]:
     reference = settings.reference or f"the same model in {settings.reference_dtype}"
+    cautions = list[str]()
     for point in settings.points():
         sums = cases(samples, ARM, point)
         replies = {case: Tally(**row) for case, row in sums.items()}
@@ -30,11 +31,13 @@ def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]
                 f"{count(tokens, 'token')} are the first choice of {reference}, and the mean margin is "
                 f"{number(sums.total('margin') / tokens)} nats."
             )
-        yield Check(FAITHFUL, passed, message, point)
+        where = f"At {point_label(point)}: " if len(settings.concurrency) > 1 else ""
+        yield Check(FAITHFUL, passed, where + message, point)
         if passed and (template := other_template(replies.values())):
-            yield Caution(f"{template} The margins do not show it, so the server may only count in another way.")
+            cautions.append(f"{template} The margins do not show it, so the server may only count in another way.")
         if passed and tokens < FEW_TOKENS:
-            yield Caution(f"{count(tokens, 'token')} can show only a large fault. Raise cases or output_tokens.")
+            cautions.append(f"Under {FEW_TOKENS} tokens can show only a large fault. Raise cases or output_tokens.")
+    yield from map(Caution, dict.fromkeys(cautions))
 
 
 def _results(sums: Cases, point: Params) -> Iterator[Result]:
