@@ -262,6 +262,7 @@ class Alert:
     decided_limit: float | None = None  # and the size, without its sign, beyond which the change is news again
     commits: list[dict[str, str]] | None = None  # the fields of each Commit that came with it; the newest 100
     commit_count: int | None = None
+    raised_at: datetime | None = None  # the start of the run that raised or confirmed it. None for old history.
     # The rest is what experiments have found out.
     reproduced: bool | None = None  # whether its commits, measured in turns, differ as its runs did
     culprit: dict[str, str] | None = None  # the fields of a Commit

@@ -80,6 +80,7 @@ def store(db: Database, findings: Findings, *, is_news: bool) -> None:
     merged = reconcile(in_range, findings.candidates, findings.timeline, now())
     current = merged.alerts if is_news else [_unannounced(each, stored.get(each.alert_id)) for each in merged.alerts]
     current = [commits.upheld(each, findings.latest) for each in current]
+    current = [_dated(db, each, stored.get(each.alert_id), findings.latest if is_news else None) for each in current]
     alerts.save(db, [alert for alert in current if alert != stored.get(alert.alert_id)])
     incidents.add_decisions(db, merged.reopenings)
     for alert in merged.gone:
@@ -95,6 +96,15 @@ def _unannounced(alert: Alert, before: Alert | None) -> Alert:
     """Nobody is notified of what an import of old results confirms. A suspected alert is news once it is confirmed."""
     is_newly_confirmed = alert.state == "confirmed" and not (before and before.state == "confirmed")
     return replace(alert, notice_id=TOLD) if is_newly_confirmed and not alert.notice_id else alert
+
+
+def _dated(db: Database, alert: Alert, before: Alert | None, latest: Run | None) -> Alert:
+    """Notes which run raised or confirmed the alert, since a small step is found days after it began."""
+    if latest and alert.state in ("suspected", "confirmed") and not (before and before.state == alert.state):
+        first = runs.find(db, str(alert.run_id)) if latest.import_id else None
+        if not first or first.import_id != latest.import_id:  # a file that has the whole change is old history
+            return replace(alert, raised_at=latest.started_at)
+    return replace(alert, raised_at=before.raised_at if before else None)
 
 
 def _latest(db: Database, workload_id: str) -> tuple[Run | None, datetime]:
@@ -182,13 +192,13 @@ def _alert(judged: JudgedSeries, shift: Shift, run: Run) -> Alert:
     subject, unit = f"{metric.label}{_at(series.params)}", "" if metric.is_share else f" {metric.unit}".rstrip()
     message = f"{subject} {'slid' if shift.gradual else 'went'} from {number(before)} to {number(reached)}{unit}"
     if after != reached:
-        message += f", and is now {number(today)}: {_size_words(metric, before, today)}."
+        message += f", and is now {number(today)}: {size_words(metric, before, today)}."
     elif metric.judge == "invariant" and not shift.index and not metric.pinned:
         message = f"{subject} is {number(today)}, and should be {number(before)}."
     else:
-        message += f": {_size_words(metric, before, after, low, high)}."
+        message += f": {size_words(metric, before, after, low, high)}."
         if today != after:
-            message += f" It is now {number(today)}: {_size_words(metric, before, today)} in all."
+            message += f" It is now {number(today)}: {size_words(metric, before, today)} in all."
     kind: AlertKind = "improvement" if not shift.is_worse else "drift" if shift.gradual else "regression"
     state: AlertState = (
         "recovered" if shift.recovered else "confirmed" if shift.certainty == "confirmed" else "suspected"
@@ -215,9 +225,7 @@ def _is_at(shift: Shift, level: float) -> bool:
     return abs(level - shift.after) <= noise
 
 
-def _size_words(
-    metric: Metric, before: float, after: float, low: float | None = None, high: float | None = None
-) -> str:
+def size_words(metric: Metric, before: float, after: float, low: float | None = None, high: float | None = None) -> str:
     if metric.judge == "drift" and after > before > 0:
         return f"{after / before:,.0f} times"
     return change_words(before, after - before, low, high, metric.unit)

@@ -76,6 +76,8 @@ ALTER TABLE store.alerts ADD COLUMN value_now DOUBLE;
 
 ALTER TABLE store.alerts ADD COLUMN ended_at TIMESTAMP;
 
+ALTER TABLE store.alerts ADD COLUMN raised_at TIMESTAMP;
+
 ALTER TABLE store.alerts ADD COLUMN decided_run_id VARCHAR;
 
 ALTER TABLE store.alerts ADD COLUMN decided_limit DOUBLE;

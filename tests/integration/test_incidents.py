@@ -122,6 +122,17 @@ def test_the_size_is_todays_everywhere(service, levels, own, in_all):
         assert re.search(rf"is now [\d.]+: {size}", shown)
 
 
+def test_an_alert_remembers_the_run_that_confirmed_it(db):
+    (nights := nights_in(db))(*[100] * 8)
+    dates = []
+    for _ in range(6):
+        (run,), (alert,) = nights(70), alerts.still_open(db)
+        dates.append((alert.state, alert.raised_at, run.started_at))
+    for state in ("suspected", "confirmed"):
+        own = [each for each in dates if each[0] == state]
+        assert {raised_at for _, raised_at, _ in own} == {own[0][2]}
+
+
 def test_the_view_of_incidents_agrees_with_the_records(home):
     unpack("5-in-use", home)
     with closing(Database(home.path)) as db:
