@@ -9,7 +9,7 @@ from bench.spec.events import conclusion
 from bench.spec.registry import find_metric, load_suite, suite_names
 from bench.spec.suite import Suite
 from storage.database import Database
-from storage.queries import alerts, runs
+from storage.queries import alerts, browsing, runs
 from storage.records import Alert, Detail, Result, Run
 
 _SUBJECT = ("environment", "server", "url", "model", "dtype")
@@ -42,11 +42,17 @@ def against_pin(db: Database, suite: Suite[Any], run: Run, details: Sequence[Det
     return [*suite.against_baseline(details, runs.details(db, pin.run_id)), named]
 
 
-def changed_outputs(db: Database, improved: Run) -> Alert | None:
-    """Finds an open alert about changed outputs, for the setup of a run that became faster."""
-    for alert in alerts.still_open(db):
-        run = runs.find(db, alert.run_id) if alert.run_id else None
-        is_same = run and all(run.settings.get(name) == improved.settings.get(name) for name in _SUBJECT)
-        if run and is_same and find_metric(run, str(alert.metric)).pinned:
-            return alert
-    return None
+def changed_outputs(db: Database, improved: Sequence[Run]) -> dict[str, Alert]:
+    """For runs that became faster, by their ids: an open alert about changed outputs of the same setup, if any."""
+    still_open = alerts.still_open(db) if improved else []
+    first_runs = {run.run_id: run for run in browsing.runs_by_id(db, {each.run_id or "" for each in still_open})}
+    changed = {
+        _subject(run): alert
+        for alert in reversed(still_open)
+        if (run := first_runs.get(str(alert.run_id))) and find_metric(run, str(alert.metric)).pinned
+    }
+    return {run.run_id: changed[_subject(run)] for run in improved if _subject(run) in changed}
+
+
+def _subject(run: Run) -> tuple[str, ...]:
+    return tuple(str(run.settings.get(name)) for name in _SUBJECT)

@@ -80,7 +80,7 @@ def store(db: Database, findings: Findings, *, is_news: bool) -> None:
     merged = reconcile(in_range, findings.candidates, findings.timeline, now())
     current = merged.alerts if is_news else [_unannounced(each, stored.get(each.alert_id)) for each in merged.alerts]
     current = [commits.upheld(each, findings.latest) for each in current]
-    current = [_dated(db, each, stored.get(each.alert_id), findings.latest if is_news else None) for each in current]
+    current = [_dated(each, stored.get(each.alert_id), findings.latest if is_news else None) for each in current]
     alerts.save(db, [alert for alert in current if alert != stored.get(alert.alert_id)])
     incidents.add_decisions(db, merged.reopenings)
     for alert in merged.gone:
@@ -98,12 +98,10 @@ def _unannounced(alert: Alert, before: Alert | None) -> Alert:
     return replace(alert, notice_id=TOLD) if is_newly_confirmed and not alert.notice_id else alert
 
 
-def _dated(db: Database, alert: Alert, before: Alert | None, latest: Run | None) -> Alert:
+def _dated(alert: Alert, before: Alert | None, latest: Run | None) -> Alert:
     """Notes which run raised or confirmed the alert, since a small step is found days after it began."""
     if latest and alert.state in ("suspected", "confirmed") and not (before and before.state == alert.state):
-        first = runs.find(db, str(alert.run_id)) if latest.import_id else None
-        if not first or first.import_id != latest.import_id:  # a file that has the whole change is old history
-            return replace(alert, raised_at=latest.started_at)
+        return replace(alert, raised_at=latest.started_at)
     return replace(alert, raised_at=before.raised_at if before else None)
 
 

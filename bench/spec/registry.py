@@ -87,6 +87,8 @@ def tool_metric(name: str) -> Metric | None:
 
 
 def _imported(run: Run, name: str, unit: str, better: Better | None) -> Metric:
-    if run.suite != PLAIN_SUITE and (metric := tool_metric(name)):
-        return metric
-    return Metric(name, name, unit, better, "timing" if better else None, "From an imported file.", headline=True)
+    known = tool_metric(name)
+    if known and run.suite != PLAIN_SUITE:
+        return known
+    label = known.label if known else name  # a plain file says for itself what its unit and its direction are
+    return Metric(name, label, unit, better, "timing" if better else None, "From an imported file.", headline=True)

@@ -17,9 +17,14 @@ def sparkline(values: Sequence[float], colour: str) -> str:
         for age, value in enumerate(reversed(values))
     ]
     path = " ".join(f"{x:.0f},{y:.1f}" for x, y in spots)
-    svg = (
-        f"<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{HEIGHT}'>"
+    shapes = (
         f"<polyline points='{path}' fill='none' stroke='{colour}' stroke-width='1.5'/>"
-        f"<circle cx='{spots[0][0]}' cy='{spots[0][1]:.1f}' r='2.5' fill='{colour}'/></svg>"
+        f"<circle cx='{spots[0][0]}' cy='{spots[0][1]:.1f}' r='2.5' fill='{colour}'/>"
     )
+    return picture(shapes, WIDTH, HEIGHT)
+
+
+def picture(shapes: str, width: int, height: int) -> str:
+    """SVG shapes as a data URL, since a page's HTML may hold no SVG of its own."""
+    svg = f"<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}'>{shapes}</svg>"
     return "data:image/svg+xml," + quote(svg, safe=" =',/:")

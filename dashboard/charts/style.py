@@ -18,6 +18,11 @@ PALETTE = [BLUE, ORANGE, GREEN, "#CC79A7", VERMILION, "#56B4E9", GREY]
 DASHES = [[1, 0], [6, 3], [2, 2]]  # after the colours have run out
 
 Chart = alt.LayerChart
+Spec = dict[str, Any]  # plain Vega-Lite
+
+
+def specification(chart: Chart | Spec) -> Spec:
+    return chart if isinstance(chart, dict) else dict(chart.to_dict(validate=False))
 
 
 def titled(layers: Sequence[Any], title: str, notes: Iterable[str], height: int = 280) -> Chart:

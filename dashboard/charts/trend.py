@@ -1,24 +1,25 @@
-"""Series over time."""
+"""Series over time.
+
+The layers are plain Vega-Lite, since Altair's classes copy and hash every row several times, and a page has six charts.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta, tzinfo
 from typing import Any
 
-import altair as alt
-
 from bench.regressions.judge import counts
 from bench.spec.suite import Metric
 from dashboard.charts.style import (
+    DASHES,
     GREEN,
     GREY,
+    PALETTE,
     VERMILION,
-    Chart,
+    Spec,
     axis_title,
-    colour_by,
-    dash_by,
     direction,
     number_axis,
-    table,
+    specification,
     titled,
 )
 from dashboard.data.trends import Line, Mark, bands, stretches, thinned
@@ -30,12 +31,10 @@ MAX_LABELS = 5  # with more marks than this, their words are in the tooltips alo
 
 def trend_chart(
     lines: Sequence[Line], metric: Metric, title: str, zone: tzinfo, marks: Sequence[Mark] = (), *, linked: bool = True
-) -> Chart:
+) -> Spec:
     """Times are drawn in `zone`. Lines that have a baseline are drawn as the change from it."""
     is_relative = any(line.baseline is not None for line in lines)
-    moments = [line.moment(each) for line in lines for each in line.points]
-    moments += [each.started_at for line in lines for each in line.failures]
-    first, last = min(moments), max(moments)
+    first, last = _span(lines)
     margin, span = (last - first) / 25 or timedelta(minutes=5), last - first
     time_format = "%b %Y" if span.days > 300 else "%b %d" if span.days > 5 else "%b %d %H:%M"
     if timedelta() < span < timedelta(minutes=6):
@@ -48,61 +47,109 @@ def trend_chart(
         if any(by_commit)
         else "Start of the run"
     )
-    x = alt.X(
-        "time:T",
-        title=f"{x_title} ({zone})",
-        scale=alt.Scale(type="utc", domain=[_clock_time(first - margin, zone), _clock_time(last + margin, zone)]),
-        axis=alt.Axis(format=time_format, tickCount=5, labelOverlap="greedy", labelSeparation=8),
-    )
+    domain = [_clock_time(first - margin, zone), _clock_time(last + margin, zone)]
+    x = _field("time", "temporal", title=f"{x_title} ({zone})", scale={"type": "utc", "domain": domain})
+    x["axis"] = {"format": time_format, "tickCount": 5, "labelOverlap": "greedy", "labelSeparation": 8}
     y_title = axis_title(metric) if not is_relative else f"Change ({'points' if metric.is_share else '%'})"
+    y_axis = number_axis(is_share=is_relative or metric.is_share).to_dict(validate=False)
 
-    def y(field: str) -> alt.Y:
-        axis = number_axis(is_share=is_relative or metric.is_share)
-        return alt.Y(
-            f"{field}:Q", title=y_title, scale=alt.Scale(zero=is_relative or metric.judge != "timing"), axis=axis
+    def y(name: str) -> Spec:
+        return _field(
+            name, "quantitative", title=y_title, axis=y_axis, scale={"zero": is_relative or metric.judge != "timing"}
         )
 
     names = [line.label for line in lines]
-    colour, rows = colour_by("Series", names), [row for line in lines for row in _rows(line, metric, zone)]
-    base = table(rows).encode(x=x, color=colour)
-    link: dict[str, Any] = {"href": "link:N"} if linked else {}
-    tips = ["Started:N", "Value:N", "95% interval:N", "Samples:N", "Note:N"]
-    if len(lines) > 1:
-        tips.insert(0, "Series:N")
-    layers: list[Any] = []
-    if band_rows := [row for line in lines for row in _band_rows(line, metric, zone)]:
-        band = table(band_rows).mark_rect(opacity=0.16)
-        layers.append(band.encode(x=x, x2="until:T", y=y("low"), y2="high:Q", color=colour))
-    moved = {each.started_at: line.moment(each) for line in lines if line.moments for each in line.points}
-    placed = ((moved.get(each.moment, each.moment), each) for each in marks)
-    layers += _mark_layers([(moment, each) for moment, each in placed if first <= moment <= last], x, zone)
-    changes = [(line, each) for line in lines for each in line.alerts if first <= line.moment(each) <= last]
-    if rules := [_rule_row(line, each, zone) for line, each in changes if each.state != "dismissed"]:
-        rule = table(rules).mark_rule(strokeDash=[6, 4], strokeWidth=2)
-        layers.append(rule.encode(x=x, stroke=alt.Stroke("colour:N", scale=None), tooltip=["Change:N", "State:N"]))
-    joined = base.transform_filter("datum.counts && !datum.confirmation").mark_line(strokeWidth=1.8)
-    layers += [
-        base.mark_rule(opacity=0.6).encode(y=y("low"), y2="high:Q"),
-        joined.encode(y=y("value"), detail="stretch:N", order="place:Q", strokeDash=dash_by("Series", names)),
-        base.mark_point(size=60 if len(rows) < 80 else 16, filled=True, opacity=1, cursor="pointer").encode(
-            y=y("value"),
-            stroke=alt.Stroke("Series:N", scale=colour["scale"], legend=None),
-            fillOpacity=alt.condition("datum.counts", alt.value(1), alt.value(0.01)),
-            shape=alt.condition("datum.confirmation", alt.value("diamond"), alt.value("circle")),
-            tooltip=tips,
+    colour = _field("Series", scale={"domain": names, "range": [PALETTE[each.style[0]] for each in lines]}, legend=None)
+    dash = _field("Series", scale={"domain": names, "range": [DASHES[each.style[1]] for each in lines]}, legend=None)
+    link = {"href": _field("link")} if linked else {}
+    band_rows = [row for line in lines for row in _band_rows(line, metric, zone)]
+    rules = [_rule_row(line, each, zone) for line, each in changes_in_view(lines)]
+    rows = [row for line in lines for row in _rows(line, metric, zone)]
+    # These two are on the axis. An excluded run's value is often far off, and would flatten the line.
+    cross = {"type": "point", "shape": "cross", "angle": 45, "size": 90, "filled": True, "color": VERMILION}
+    square = {"type": "point", "shape": "square", "size": 70, "filled": True, "color": GREY, "opacity": 1}
+    on_axis = {"y": "height", "cursor": "pointer"}
+    dots = {"type": "point", "size": 60 if len(rows) < 80 else 16, "filled": True, "opacity": 1, "cursor": "pointer"}
+    of_dots = {
+        "y": y("value"),
+        "stroke": colour,
+        "fillOpacity": {"condition": {"test": "datum.counts", "value": 1}, "value": 0.01},
+        "shape": {"condition": {"test": "datum.confirmation", "value": "diamond"}, "value": "circle"},
+        "tooltip": _tips(*["Series"][: len(lines) - 1], "Started", "Value", "95% interval", "Samples", "Note"),
+    }
+    of_line = {
+        "y": y("value"),
+        "detail": _field("stretch"),
+        "order": _field("place", "quantitative"),
+        "strokeDash": dash,
+    }
+    runs = [
+        {"mark": {"type": "rule", "opacity": 0.6}, "encoding": {"y": y("low"), "y2": {"field": "high"}}},
+        {"mark": {"type": "line", "strokeWidth": 1.8}, "encoding": of_line}
+        | {"transform": [{"filter": "datum.counts && !datum.confirmation"}]},
+        {"mark": dots, "encoding": of_dots | link},
+    ]
+    of_band = {"x2": {"field": "until"}, "y": y("low"), "y2": {"field": "high"}, "color": colour}
+    of_rule = {"stroke": _field("colour", scale=None), "tooltip": _tips("Change", "State")}
+    layers: list[Spec] = [
+        _layer(band_rows, {"type": "rect", "opacity": 0.16}, x=x, **of_band),
+        *_mark_layers(marks_in_view(lines, marks), x, zone),
+        _layer(rules, {"type": "rule", "strokeDash": [6, 4], "strokeWidth": 2}, x=x, **of_rule),
+        {"data": {"values": rows}, "encoding": {"x": x, "color": colour}, "layer": runs},
+        _layer(_failure_rows(lines, zone), cross | on_axis, x=x, tooltip=_tips("Failed", "Why"), **link),
+        _layer(
+            _excluded_rows(lines, metric, zone),
+            square | on_axis,
+            x=x,
+            tooltip=_tips("Excluded", "Value", "Why"),
             **link,
         ),
     ]
-    failures = {each.run_id: each for line in lines for each in line.failures}
-    if failed := [
-        {"time": _clock_time(each.started_at, zone), "link": f"runs?run={each.run_id}"}
-        | {"Failed": words.when(each.started_at, zone), "Why": each.error[:200]}
-        for each in failures.values()
-    ]:
-        crosses = table(failed).mark_point(shape="cross", angle=45, size=90, filled=True, color=VERMILION, y="height")
-        layers.append(crosses.encode(x=x, tooltip=["Failed:N", "Why:N"], **link))
-    engines = ", ".join(dict.fromkeys(line.engine for line in lines))
-    return titled(layers, title, (direction(metric), engines), 240)
+    chart = titled([], title, (direction(metric), ", ".join(dict.fromkeys(line.engine for line in lines))), 240)
+    return specification(chart) | {"layer": [layer for layer in layers if layer["data"]["values"]]}
+
+
+def _field(name: str, kind: str = "nominal", **options: object) -> Spec:
+    return {"field": name, "type": kind, **options}
+
+
+def _tips(*names: str) -> list[Spec]:
+    return [_field(name) for name in names]
+
+
+def _layer(rows: Sequence[Spec], mark: Spec, **encoding: object) -> Spec:
+    return {"data": {"values": rows}, "mark": mark, "encoding": encoding}
+
+
+def changes_in_view(lines: Sequence[Line]) -> list[tuple[Line, Alert]]:
+    first, last = _span(lines)
+    shown = ((line, each) for line in lines for each in line.alerts if each.state != "dismissed")
+    return [(line, each) for line, each in shown if first <= line.moment(each) <= last]
+
+
+def marks_in_view(lines: Sequence[Line], marks: Sequence[Mark]) -> list[tuple[datetime, Mark]]:
+    """Each comes with where it is drawn."""
+    first, last = _span(lines)
+    moved = {each.started_at: line.moment(each) for line in lines if line.moments for each in line.points}
+    placed = ((moved.get(each.moment, each.moment), each) for each in marks)
+    return [(moment, each) for moment, each in placed if first <= moment <= last]
+
+
+def rule_colour(line: Line, alert: Alert) -> str:
+    if alert.kind == "improvement":
+        return VERMILION if alert in line.doubted else GREEN
+    return VERMILION if alert.state in OPEN else GREY
+
+
+def _span(lines: Sequence[Line]) -> tuple[datetime, datetime]:
+    moments = [line.moment(each) for line in lines for each in line.points]
+    moments += [each.started_at for line in lines for each in line.failures]
+    moments += [_place_of_excluded(line, each.point) for line in lines for each in line.excluded]
+    return min(moments), max(moments)
+
+
+def _place_of_excluded(line: Line, point: Point) -> datetime:
+    return point.place[0] if line.moments else point.started_at
 
 
 def _clock_time(moment: datetime, zone: tzinfo) -> str:
@@ -151,15 +198,29 @@ def _band_rows(line: Line, metric: Metric, zone: tzinfo) -> list[dict[str, Any]]
 
 
 def _rule_row(line: Line, alert: Alert, zone: tzinfo) -> dict[str, object]:
-    row = {"time": _clock_time(line.moment(alert), zone), "Change": alert.message}
-    if alert in line.doubted:
-        return row | {"colour": VERMILION, "State": "outputs changed too"}
-    colour = GREEN if alert.kind == "improvement" else VERMILION if alert.state in OPEN else GREY
-    return row | {"colour": colour, "State": "improvement" if alert.kind == "improvement" else alert.state}
+    gain = "outputs changed too" if alert in line.doubted else "improvement"
+    row = {"time": _clock_time(line.moment(alert), zone), "colour": rule_colour(line, alert)}
+    return row | {"Change": alert.message, "State": gain if alert.kind == "improvement" else alert.state}
 
 
-def _mark_layers(marks: Sequence[tuple[datetime, Mark]], x: alt.X, zone: tzinfo) -> list[Any]:
-    """Each mark comes with where it is drawn."""
+def _failure_rows(lines: Sequence[Line], zone: tzinfo) -> list[Spec]:
+    return [
+        {"time": _clock_time(each.started_at, zone), "link": f"runs?run={each.run_id}"}
+        | {"Failed": words.when(each.started_at, zone), "Why": each.error[:200]}
+        for each in {each.run_id: each for line in lines for each in line.failures}.values()
+    ]
+
+
+def _excluded_rows(lines: Sequence[Line], metric: Metric, zone: tzinfo) -> list[Spec]:
+    return [
+        {"time": _clock_time(_place_of_excluded(line, point), zone), "link": f"runs?run={point.run_id}"}
+        | {"Excluded": words.when(point.started_at, zone), "Value": words.amount(point.value, metric), "Why": why[:200]}
+        for line in lines
+        for point, why in line.excluded
+    ]
+
+
+def _mark_layers(marks: Sequence[tuple[datetime, Mark]], x: Spec, zone: tzinfo) -> list[Spec]:
     rows = [
         {
             "time": _clock_time(moment, zone),
@@ -169,10 +230,12 @@ def _mark_layers(marks: Sequence[tuple[datetime, Mark]], x: alt.X, zone: tzinfo)
         }
         for moment, each in marks
     ]
-    base = table(rows).encode(x=x, tooltip=["When:N", "Changed:N"])
+    shared, grey = {"x": x, "tooltip": _tips("When", "Changed")}, {"color": GREY, "y": 0}
     layers = [
-        base.mark_rule(color=GREY, opacity=0.35),
-        base.mark_point(shape="triangle-down", size=70, filled=True, color=GREY, opacity=1, y=0),
-        base.mark_text(y=0, dy=-10, fontSize=11, color=GREY, limit=130).encode(text="short:N"),
+        _layer(rows, {"type": "rule", "color": GREY, "opacity": 0.35}, **shared),
+        _layer(
+            rows, {"type": "point", "shape": "triangle-down", "size": 70, "filled": True, "opacity": 1} | grey, **shared
+        ),
+        _layer(rows, {"type": "text", "dy": -10, "fontSize": 11, "limit": 130} | grey, text=_field("short"), **shared),
     ]
-    return layers[: 3 if len(marks) <= MAX_LABELS else 2] if marks else []
+    return layers[: 3 if len(marks) <= MAX_LABELS else 2]

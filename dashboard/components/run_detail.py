@@ -11,7 +11,7 @@ from bench.spec.errors import InputError
 from bench.spec.needs import in_words
 from bench.spec.settings import as_text
 from dashboard import navigation
-from dashboard.components import incident_cards, schedule_form, url_state, widgets
+from dashboard.components import incident_lines, schedule_form, url_state, widgets
 from dashboard.components.experiment import show_experiment
 from dashboard.data import incidents, runs
 from dashboard.formatting import markup, tables, words
@@ -47,7 +47,7 @@ def show_run(run: Run) -> None:
     if run.error:
         widgets.notice("error", "red", run.error)
     widgets.exclusion(run)
-    incident_cards.summaries(client().read(incidents.begun_by, run.run_id))
+    incident_lines.show(client().read(incidents.begun_by, run.run_id))
     parts = {
         "findings": ("Findings", findings.show),
         "results": ("All results", _results),

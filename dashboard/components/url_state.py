@@ -27,6 +27,8 @@ def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
             st.query_params.pop(name, None)
         if chosen := st.session_state[key]:
             st.query_params[parameter] = _in_url(chosen)
+        elif chosen == []:  # so that an emptied list does not go back to its default
+            st.query_params[parameter] = ""
 
     return {"key": key, "on_change": guarded(remember)}
 
@@ -75,11 +77,19 @@ def tabs(parameter: str, options: Mapping[str, str], *resets: str, default: str 
     return chosen
 
 
-def several(label: str, parameter: str, options: Mapping[str, str], default: Sequence[str], *resets: str) -> list[str]:
-    chosen = [each for each in dict.fromkeys(st.query_params.get_all(parameter)) if each in options] or list(default)
-    st.multiselect(
-        label, list(options), format_func=_distinct(options), placeholder="All", **_bound(parameter, chosen, *resets)
-    )
+def several(
+    label: str,
+    parameter: str,
+    options: Mapping[str, str],
+    default: Sequence[str],
+    *resets: str,
+    placeholder: str = "All",
+) -> list[str]:
+    linked = st.query_params.get_all(parameter)
+    chosen = [each for each in dict.fromkeys(linked) if each and each in options]
+    chosen = chosen if chosen or linked == [""] else list(default)
+    bound = _bound(parameter, chosen, *resets)
+    st.multiselect(label, list(options), format_func=_distinct(options), placeholder=placeholder, **bound)
     return chosen
 
 

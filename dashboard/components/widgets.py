@@ -13,7 +13,7 @@ from bench.service.records import RunRecord
 from bench.spec import display
 from bench.spec.errors import InputError
 from dashboard import navigation
-from dashboard.charts.style import Chart
+from dashboard.charts.style import Chart, Spec, specification
 from dashboard.components.failures import drawing, guarded
 from dashboard.components.starting import submit_once
 from dashboard.formatting import markup, words
@@ -59,12 +59,12 @@ def notice(label: str, colour: Colour, text: str) -> None:
     )
 
 
-def charts(drawn: Sequence[Chart | None]) -> None:
+def charts(drawn: Sequence[Chart | Spec | None]) -> None:
     """Draws the charts two to a row."""
     present = [chart for chart in drawn if chart is not None]
     for start in range(0, len(present), 2):
         for column, chart in zip(st.columns(min(2, len(present)), gap="large"), present[start:], strict=False):
-            column.vega_lite_chart(chart.to_dict(validate=False), width="stretch")
+            column.vega_lite_chart(specification(chart), width="stretch")
 
 
 def keep_fresh(draw: Callable[[], None], *, is_busy: bool) -> None:

@@ -1,27 +1,29 @@
-"""Each benchmark's latest headline figures, with their change and their recent past."""
+"""Each benchmark's latest headline figures, with their intervals, their changes and their recent past."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from statistics import median
 
 from markupsafe import Markup
 
-from bench.spec.display import change_words
+from bench.analysis import find_changes
+from bench.regressions.alerting import size_words
 from bench.spec.errors import InputError
 from bench.spec.registry import find_metric, load_suite
 from bench.spec.suite import Metric
 from dashboard.charts.sparkline import sparkline
 from dashboard.charts.style import BLUE, VERMILION
+from dashboard.data.trends import usual_range
 from dashboard.formatting import markup, words
 from dashboard.suite_views.wording import CONTROL_METHODS
 from storage.database import Database
 from storage.queries import browsing
+from storage.queries.browsing import Value
 from storage.records import Alert, Run, Series
 
 FIGURES = 4
 PAST_RUNS = 20
-
-Past = Sequence[tuple[float, bool]]
 
 
 def headline_series(
@@ -93,34 +95,63 @@ def _lost(alerts: Sequence[Alert], metric: Metric) -> tuple[float, float] | None
     return min(before, key=lambda level: metric.sign * level), max(today, key=lambda level: metric.sign * level)
 
 
-def _figure(series: Series, metric: Metric, past: Past, alerts: Sequence[Alert]) -> Markup:
-    """Only an alert colours a change: most changes from one run to the next are noise."""
-    value, is_disturbed = past[-1][0], past[-1][1] and metric.needs_quiet
-    earlier = [each for each, disturbed in past[:-1] if not (disturbed and metric.needs_quiet)]
-    if not earlier:
-        change = "first value"
-    elif value == earlier[-1]:
-        change = "unchanged"
-    else:
-        change = change_words(earlier[-1], value - earlier[-1], None, None, metric.unit)
-    if levels := _lost(alerts, metric):
-        # Beside an alert's tag, the last run's change would be mistaken for the alert's size.
-        change = change_words(levels[0], levels[1] - levels[0], None, None, metric.unit)
-    is_suspected = all(alert.state == "suspected" for alert in alerts)
-    flag = markup.tag("suspected", "orange") if is_suspected else markup.tag("alert", "red")
-    notes = [flag if alerts else "", markup.tag("disturbed", "orange") if is_disturbed else "", change]
+def _figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Sequence[Alert]) -> Markup:
+    last = past[-1]
+    earlier = [each.value for each in past[:-1] if not (each.disturbed and metric.needs_quiet)]
     at = words.point(series.params)
     title = f"{metric.label} at {at}" if at else metric.label
-    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, value], VERMILION if alerts else BLUE))
+    number = words.figure(last.value, metric)
+    unit = words.amount(last.value, metric).removeprefix(number)
+    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, last.value], VERMILION if alerts else BLUE))
     return Markup(
-        '<a href="{}" title="{}"><span class="quiet small">{}</span><span class="value">{}{}</span>'
-        '<span class="small">{} {}</span></a>'
+        '<a href="{}" title="{}"><span class="quiet small">{}</span>'
+        ' <span class="value"><span><b>{}</b>{}</span>{}</span>'
+        ' <span class="small">{}</span> <span class="small">{}</span></a>'
     ).format(
         markup.address("trends", workload=series.workload_id, metric=series.metric),
         f"{title}. {words.capital(metric.better or 'neither way')} is better.",
-        metric.label,
-        words.amount(value, metric),
+        ", ".join(filter(None, (metric.label, at))),
+        number,
+        unit,
         picture if earlier else "",
-        markup.joined(notes, " "),
-        markup.quiet(at and f"· {at}"),
+        _within_the_run(last, metric),
+        _against_earlier_runs(last, earlier, metric, alerts),
     )
+
+
+def _within_the_run(last: Value, metric: Metric) -> Markup:
+    """A figure that compares two arms is inconclusive unless its interval leaves out that they are the same."""
+    same = 0 if metric.is_difference else 1 if metric.unit == "x" else None
+    if last.ci_low is None or last.ci_high is None:
+        is_open, interval = same is not None, "no interval"
+    else:
+        is_open = same is not None and last.ci_low <= same <= last.ci_high
+        interval = f"95%: {words.bounds(last.ci_low, last.ci_high, metric)}"
+    return markup.joined([markup.tag("inconclusive", "orange") if is_open else "", markup.quiet(interval)], " ")
+
+
+def _against_earlier_runs(last: Value, earlier: Sequence[float], metric: Metric, alerts: Sequence[Alert]) -> Markup:
+    """Only an alert colours a change. Without one, the change is from the runs since the last step."""
+    is_disturbed = last.disturbed and metric.needs_quiet
+    notes: list[str] = [markup.tag("disturbed", "orange") if is_disturbed else ""]
+    if alerts:
+        is_suspected = all(alert.state == "suspected" for alert in alerts)
+        notes.append(markup.tag("suspected", "orange") if is_suspected else markup.tag("alert", "red"))
+        # Beside an alert's tag, the last run's change would be mistaken for the alert's size.
+        notes.append(size_words(metric, *levels) if (levels := _lost(alerts, metric)) else "")
+    elif not earlier:
+        notes.append("no run to compare with")
+    else:
+        level = earlier[max((step.index for step in find_changes(earlier)), default=0) :]
+        if set(level) == {last.value}:
+            notes.append("unchanged")
+        else:
+            certainty = "not judged" if is_disturbed else _certainty(last.value, level)
+            notes.append(f"{size_words(metric, median(level), last.value)}, {certainty}")
+    return markup.joined(notes, " ")
+
+
+def _certainty(value: float, level: Sequence[float]) -> str:
+    if not (usual := usual_range(level)):
+        return "too few runs to judge"
+    return "within noise" if usual[0] <= value <= usual[1] else "not confirmed"

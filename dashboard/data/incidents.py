@@ -1,5 +1,8 @@
 """What the pages read about incidents, and their states and histories as text."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
 from markupsafe import Markup
@@ -7,10 +10,12 @@ from markupsafe import Markup
 from bench.history import pins
 from bench.regressions import notices
 from bench.regressions.triage import DONE
+from bench.spec.display import SHARE
+from dashboard.data.runs import with_server_kinds
 from dashboard.formatting import markup, words
 from storage.database import Database
-from storage.queries import experiments, history, incidents, runs
-from storage.records import OPEN, Alert, AlertState, Decision, Delivery, Experiment, Incident, now
+from storage.queries import browsing, experiments, incidents
+from storage.records import OPEN, Alert, AlertState, Decision, Delivery, Experiment, Incident, Run, Series, now
 
 _COLOURS: dict[AlertState, markup.Colour] = {
     "confirmed": "red",
@@ -29,6 +34,58 @@ _ORIGINS = {
 }
 
 
+@dataclass(frozen=True)
+class Described:
+    """An incident, with what it takes to say where it happened. The run and the series are its first alert's."""
+
+    incident: Incident
+    run: Run | None
+    series: Series | None
+    changed_outputs: Alert | None  # for an improvement: the alert which says that the outputs changed with it
+
+    @property
+    def lead(self) -> Alert:
+        return self.incident.alerts[0]
+
+    @property
+    def size(self) -> float:
+        """In percent, or in points for a share. A failed check and a rise from 0 outrank any percentage."""
+        before, after = self.lead.value_before, self.lead.value_after
+        if self.lead.kind == "check" or before is None or after is None:
+            return 0.0 if self.lead.kind == "stale" else math.inf
+        if self.series and self.series.unit == SHARE:
+            return 100 * abs(after - before)
+        return math.inf if self.lead.change_pct is None else abs(self.lead.change_pct)
+
+    def is_new(self, since: datetime) -> bool:
+        """Whether it began, was raised or was confirmed since then."""
+        return any(max(each.started_at, each.raised_at or each.started_at) >= since for each in self.incident.alerts)
+
+
+def describe(db: Database, listed: Sequence[Incident]) -> list[Described]:
+    """It takes the same few queries for any number of incidents."""
+    leads = [each.alerts[0] for each in listed]
+    first_runs = with_server_kinds(db, browsing.runs_by_id(db, {each.run_id for each in leads if each.run_id}))
+    runs = {run.run_id: run for run in first_runs}
+    series = {each.series_id: each for each in browsing.series_by_id(db, {a.series_id for a in leads if a.series_id})}
+    gains = {each.alert_id: runs[each.run_id] for each in leads if each.kind == "improvement" and each.run_id in runs}
+    changed = pins.changed_outputs(db, list(gains.values()))
+    return [
+        Described(
+            incident,
+            runs.get(str(lead.run_id)),
+            series.get(str(lead.series_id)),
+            changed.get(str(lead.run_id)) if lead.alert_id in gains else None,
+        )
+        for incident, lead in zip(listed, leads, strict=True)
+    ]
+
+
+def still_open(db: Database, since: datetime) -> list[Described]:
+    """Those that are new since then come first, and then the largest."""
+    return sorted(describe(db, incidents.still_open(db)), key=lambda each: (not each.is_new(since), -each.size))
+
+
 def find(db: Database, incident_or_alert_id: str) -> Incident | None:
     return incidents.find(db, incident_or_alert_id)
 
@@ -45,8 +102,8 @@ def improvements(db: Database, since: datetime) -> list[Incident]:
     return incidents.improvements(db, since)
 
 
-def closed_and_dismissed(db: Database, limit: int) -> tuple[list[Incident], list[Incident]]:
-    return incidents.closed(db, limit), incidents.closed(db, limit, dismissed=True)
+def closed(db: Database, limit: int | None, *, dismissed: bool = False) -> list[Incident]:
+    return incidents.closed(db, limit, dismissed=dismissed)
 
 
 def of_one(alert: Alert) -> Incident:
@@ -58,24 +115,9 @@ def undelivered_notices(db: Database) -> list[Delivery]:
     return notices.undelivered(db, now())
 
 
-def workload_of(db: Database, alert: Alert) -> str | None:
-    series = history.find_series(db, str(alert.series_id))
-    return series.workload_id if series else None
-
-
-def changed_outputs(db: Database, improvement: Alert) -> Alert | None:
-    """The alert, if any, which says that the outputs changed together with this improvement."""
-    run = runs.find(db, str(improvement.run_id))
-    return pins.changed_outputs(db, run) if run else None
-
-
-def state_tag(db: Database, alert: Alert) -> Markup:
+def state_tag(alert: Alert, changed_outputs: Alert | None = None) -> Markup:
     if alert.kind == "improvement":
-        return (
-            markup.tag("outputs changed too", "orange")
-            if changed_outputs(db, alert)
-            else markup.tag("improvement", "green")
-        )
+        return markup.tag("outputs changed too", "orange") if changed_outputs else markup.tag("improvement", "green")
     if alert.kind == "stale" and alert.state == "confirmed":
         return markup.tag("overdue", "orange")
     if alert.kind == "check" and alert.state == "confirmed":

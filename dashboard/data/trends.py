@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import accumulate, groupby, pairwise
 from statistics import median
@@ -19,7 +19,8 @@ from storage.queries import alerts, browsing, history, runs
 from storage.records import Alert, Point, Run, Series
 
 MAX_POINTS = 400  # of a line, about
-MAX_FAILURES = 100
+MAX_FAILURES = 1_000
+MAX_WORKLOADS = 7  # in an overlay: as many as there are colours
 MIN_FOR_BAND = 5
 BASELINE_RUNS = 5
 _SOFTWARE = (
@@ -44,6 +45,11 @@ class Failure(NamedTuple):
     run_id: str
     started_at: datetime
     error: str
+
+
+class Excluded(NamedTuple):
+    point: Point
+    reason: str
 
 
 class Mark(NamedTuple):
@@ -71,6 +77,8 @@ class Line:
     failures: Sequence[Failure] = ()
     baseline: float | None = None
     moments: Mapping[str, datetime] = field(default_factory=dict)  # by run, if it is drawn by its commits' dates
+    excluded: Sequence[Excluded] = ()
+    style: tuple[int, int] = (0, 0)  # which colour, and which pattern of dashes
 
     def moment(self, of: Point | Alert) -> datetime:
         """Where that is drawn."""
@@ -84,25 +92,54 @@ class Overlay:
     workloads: dict[str, Run]  # each one's last run
     series: list[Series]
     marks: list[Mark]
-    is_cut: bool  # there were more workloads than can be drawn
+    colours: dict[str, int]  # by workload
+    left_out: list[str]  # the workloads beyond those that can be drawn
 
 
 def load_line(db: Database, run: Run, series_id: str, label: str, within: Range = ALWAYS) -> Line:
-    """`run` is any run of the series' workload. The line has the failures from its first point until its successor."""
-    points = history.points(db, series_id, confirmations=True)
-    changes = alerts.of_series(db, series_id)
-    gains = [(each, runs.find(db, str(each.run_id))) for each in changes if each.kind == "improvement"]
-    doubted = [each for each, first in gains[-3:] if first and pins.changed_outputs(db, first)]
-    later = (span.first for span in browsing.scheduled_spans(db, run.benchmark) if span.hardware == run.hardware)
-    starts = sorted(point.started_at for point in points)
-    own = starts[0] if starts else run.queued_at, min((t for t in later if starts and t > starts[-1]), default=None)
-    failures = [
-        Failure(*each)
-        for each in browsing.failures(db, run, MAX_FAILURES)
-        if _is_in(each[1], own) and _is_in(each[1], within)
-    ]
-    shown = [point for point in points if _is_in(point.started_at, within)]
-    return Line(label, words.engine(run), shown, changes, doubted, failures[::-1], moments=by_commit_date(points))
+    """`run` is any run of the series' workload."""
+    return replace(load_lines(db, {series_id: run}, within)[series_id], label=label)
+
+
+def load_lines(db: Database, wanted: Mapping[str, Run], within: Range = ALWAYS) -> dict[str, Line]:
+    """The line of each series, given any run of its workload. The results are read once for all of them.
+
+    A line has the failures from its first point until its successor.
+    """
+    measured, changes = browsing.points_of(db, wanted), alerts.of_series(db, *wanted)
+    gains = [each for each in changes if each.kind == "improvement"]
+    changed_outputs = pins.changed_outputs(db, browsing.runs_by_id(db, {str(each.run_id) for each in gains}))
+    distinct = {run.run_id: run for run in wanted.values()}
+    spans = {key: browsing.scheduled_spans(db, run.benchmark) for key, run in distinct.items()}
+    failures = {key: browsing.failures(db, run, MAX_FAILURES)[::-1] for key, run in distinct.items()}
+    lines = {}
+    for series_id, run in wanted.items():
+        points = [point for point, reason in measured[series_id] if reason is None]
+        starts = sorted(point.started_at for point in points)
+        later = (span.first for span in spans[run.run_id] if span.hardware == run.hardware)
+        own = starts[0] if starts else run.queued_at, min((t for t in later if starts and t > starts[-1]), default=None)
+        lines[series_id] = Line(
+            run.benchmark,
+            words.engine(run),
+            [point for point in points if _is_in(point.started_at, within)],
+            [each for each in changes if each.series_id == series_id],
+            [each for each in gains if each.run_id in changed_outputs],
+            [Failure(*each) for each in failures[run.run_id] if _is_in(each[1], own) and _is_in(each[1], within)],
+            moments=by_commit_date(points),
+            excluded=[Excluded(p, why) for p, why in measured[series_id] if why and _is_in(p.started_at, within)],
+        )
+    return lines
+
+
+def converted(line: Line, factor: float) -> Line:
+    """The line in another unit."""
+
+    def scaled(point: Point) -> Point:
+        low, high = (None if each is None else factor * each for each in (point.ci_low, point.ci_high))
+        return replace(point, value=factor * point.value, ci_low=low, ci_high=high)
+
+    excluded = [Excluded(scaled(point), reason) for point, reason in line.excluded]
+    return line if factor == 1 else replace(line, points=[*map(scaled, line.points)], excluded=excluded)
 
 
 def by_commit_date(points: Sequence[Point]) -> dict[str, datetime]:
@@ -126,14 +163,30 @@ def _is_in(moment: datetime, within: Range) -> bool:
     return (not within[0] or moment >= within[0]) and (not within[1] or moment < within[1])
 
 
-def load_overlay(db: Database, picked: Sequence[str], latest: Mapping[str, Run], limit: int) -> Overlay:
+def load_overlay(db: Database, picked: Sequence[str], latest: Mapping[str, Run]) -> Overlay:
     """`latest` has the last run of every workload. Those before and after a picked one on its schedule are added."""
-    lineages = [lineage(db, latest[each]) for each in picked[:limit]]
+    lineages = [lineage(db, latest[each]) for each in picked[:MAX_WORKLOADS]]
     wanted = list(dict.fromkeys([*picked, *(each for chain, _ in lineages for each in chain if each in latest)]))
-    workloads = {each: latest[each] for each in wanted[:limit]}
+    workloads = {each: latest[each] for each in wanted[:MAX_WORKLOADS]}
     series = [one for each in workloads for one in history.series_of_workload(db, each)]
     marks = {mark for each in workloads for mark in upgrades(db, each)} | {mark for _, own in lineages for mark in own}
-    return Overlay(workloads, series, sorted(marks), len(wanted) > limit)
+    return Overlay(
+        workloads,
+        series,
+        sorted(marks),
+        colours(list(workloads), browsing.workloads_by_age(db)),
+        wanted[MAX_WORKLOADS:],
+    )
+
+
+def colours(drawn: Sequence[str], by_age: Sequence[str]) -> dict[str, int]:
+    """Each workload has a colour of its own, whatever is drawn with it. Of two with the same, the second gives way."""
+    own = {workload: by_age.index(workload) % MAX_WORKLOADS if workload in by_age else 0 for workload in drawn}
+    spare = (colour for colour in range(MAX_WORKLOADS) if colour not in own.values())
+    found: dict[str, int] = {}
+    for workload, colour in own.items():
+        found[workload] = next(spare) if colour in found.values() else colour
+    return found
 
 
 def title(db: Database, alert: Alert, metric: Metric) -> str:
@@ -180,8 +233,17 @@ def thinned(line: Line, metric: Metric) -> list[Point]:
     return [points[index] for index in sorted(kept)]
 
 
+def usual_range(values: Sequence[float]) -> tuple[float, float] | None:
+    """The median ± 2 standard deviations, estimated from the median deviation. None for too few values."""
+    if len(values) < MIN_FOR_BAND:
+        return None
+    centre = median(values)
+    spread = 2 * 1.4826 * median(abs(value - centre) for value in values)
+    return centre - spread, centre + spread
+
+
 def bands(line: Line, metric: Metric) -> list[Band]:
-    """A band for each stretch between changes: the median ± 2 standard deviations, from the median deviation."""
+    """The usual range of each stretch between changes."""
     changes = [each for each in line.alerts if each.kind != "check" and each.state not in ("dismissed", "noise")]
     ends = {each.ended_at for each in changes}
     recoveries = [line.moment(point) for point in line.points if point.started_at in ends]
@@ -189,9 +251,8 @@ def bands(line: Line, metric: Metric) -> list[Band]:
     found = []
     for _, group in groupby(counted(line, metric), lambda point: bisect_right(steps, line.moment(point))):
         points = list(group)
-        centre = median(point.value for point in points)
-        if len(points) >= MIN_FOR_BAND and (spread := 2 * 1.4826 * median(abs(p.value - centre) for p in points)):
-            found.append(Band(line.moment(points[0]), line.moment(points[-1]), centre - spread, centre + spread))
+        if (usual := usual_range([point.value for point in points])) and usual[0] < usual[1]:
+            found.append(Band(line.moment(points[0]), line.moment(points[-1]), *usual))
     return found
 
 

@@ -50,6 +50,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, even: bool = 
     )
 
 
+def entries(rows: Iterable[tuple[str, str]], kind: str = "entry") -> Markup:
+    """A list in which each row has a short lead beside its body. In a narrow window, the lead goes above it."""
+    row = Markup('<div class="{}"><div>{}</div> <div>{}</div></div>')
+    return Markup("<div>{}</div>").format(joined(row.format(kind, *each) for each in rows))
+
+
 def joined(parts: Iterable[str], between: str = "") -> Markup:
     return Markup(between).join(part for part in parts if part)
 

@@ -20,10 +20,10 @@ from bench.spec.errors import InputError, existing
 from bench.spec.prompt_text import differences_without_prompts
 from bench.spec.registry import find_metric
 from dashboard.charts.frontier import frontier_chart
-from dashboard.charts.style import Chart
+from dashboard.charts.style import Chart, Spec, specification
 from dashboard.charts.trend import trend_chart
 from dashboard.data import headlines, trends
-from dashboard.data.incidents import history_table, period, state_tag
+from dashboard.data.incidents import describe, history_table, period, state_tag
 from dashboard.data.runs import with_server_kinds
 from dashboard.formatting import choice, markup, tables, words
 from dashboard.report import pictures
@@ -133,7 +133,8 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
             chart = _specification(
                 trend_chart([line], metric, trends.title(db, first, metric), config.zone, marks, linked=False)
             )
-    lines = [(state_tag(db, each), each.message) for each in incident.alerts]
+    changed_outputs = describe(db, [incident])[0].changed_outputs
+    lines = [(state_tag(each, changed_outputs), each.message) for each in incident.alerts]
     unexplained = causes.NOTHING_DIFFERS if differing == {} else ""
     return {
         "benchmark": first.benchmark,
@@ -147,13 +148,9 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
     }
 
 
-def _specification(chart: Chart, width: int = CHART_WIDTH) -> dict[str, Any]:
-    styled = (
-        chart.properties(width=width, padding={"right": 24})
-        .configure(font="sans-serif")
-        .configure_axis(gridOpacity=0.4, titleFontWeight=400)
-    )
-    return dict(styled.to_dict(validate=False))
+def _specification(chart: Chart | Spec, width: int = CHART_WIDTH) -> Spec:
+    config = {"font": "sans-serif", "axis": {"gridOpacity": 0.4, "titleFontWeight": 400}}
+    return specification(chart) | {"width": width, "padding": {"right": 24}, "config": config}
 
 
 def _with_pictures(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:

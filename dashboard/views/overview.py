@@ -1,55 +1,82 @@
-"""The first page: what needs attention, what is running, and each benchmark's latest figures."""
+"""The first page: whether anything is worse and why, what is running, and each benchmark's latest figures."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import streamlit as st
+from markupsafe import Markup
 
-from bench.spec import display
-from dashboard.components import incident_cards, url_state, widgets
+from bench.spec.display import count
+from dashboard.components import incident_lines, url_state, widgets
 from dashboard.data import headlines, schedules
-from dashboard.data.overview import Overview, load_overview
+from dashboard.data.incidents import Described
+from dashboard.data.overview import Overview, Row, load_overview
+from dashboard.data.trends import MAX_WORKLOADS
 from dashboard.formatting import markup, words
 from dashboard.state import client
-from storage.records import OPEN, Alert, Incident, Run, now
+from storage.records import OPEN, Run, now
 
-MAX_LINES = 8
-PAGE = 50
+MAX_LINES = 6
+MAX_NEW = 20
+PAGE = 30
 
 
 def render() -> None:
-    still_open, overview = client().incidents(), client().read(load_overview, client().config().benchmarks)
-    open_alerts = [alert for each in still_open for alert in each.alerts if alert.state in OPEN]
-    worse = [each for each in still_open if each.alerts[0].kind != "stale"]
-    overdue = [each for each in still_open if each.alerts[0].kind == "stale"]
+    since = incident_lines.yesterday()
+    overview = client().read(load_overview, client().config().benchmarks, since)
+    failed = [run for run in overview.failed if (run.finished_at or run.queued_at) >= since]
     st.title("Overview", anchor=False)
-    _counts(overview, worse, overdue)
-    if worse or overdue or overview.doubtful_gains or overview.failed or overview.undelivered:
-        _needs_attention(overview, worse, overdue)
+    _answer(overview, len(failed), since)
+    _incidents(overview.new, MAX_NEW)
+    _failures(failed)
+    _needs_attention(overview, [run for run in overview.failed if run not in failed])
     if overview.gains:
         st.subheader("Better this week", anchor=False)
-        _short_list([incident_cards.summary(each) for each in overview.gains], "alerts")
+        _incidents(overview.gains)
     if overview.pending:
         st.subheader("Running and queued", anchor=False)
     widgets.keep_fresh(lambda: _in_progress(overview.pending), is_busy=bool(overview.pending))
-    if overview.latest:
-        _latest_results(overview.latest, open_alerts)
+    if overview.rows:
+        _latest_results(overview)
     elif not overview.pending:
         widgets.nothing_yet("results")
 
 
-def _counts(overview: Overview, worse: Sequence[Incident], overdue: Sequence[Incident]) -> None:
-    running = sum(run.status == "running" for run in overview.pending)
-    queued, failed = len(overview.pending) - running, len(overview.failed)
+def _answer(overview: Overview, failed: int, since: datetime) -> None:
+    """No news is good news only for what has been measured, so the answer says how much that is."""
+    measured = sum((row.run.started_at or row.run.queued_at) >= since for row in overview.rows)
+    suspected = sum(each.incident.state == "suspected" for each in overview.new)
+    if confirmed := len(overview.new) - suspected:
+        more = f", and {suspected} more suspected" if suspected else ""
+        colour, text = "red", f"Worse since yesterday: {count(confirmed, 'confirmed incident')}{more}."
+    elif suspected:
+        colour, text = "orange", f"Perhaps worse since yesterday: {count(suspected, 'suspected incident')}."
+    elif measured:
+        colour, text = "orange" if failed or overview.older else "green", "No new incident since yesterday."
+    else:
+        colour, text = "orange" if failed or overview.older else "gray", "No new results since yesterday."
+    if failed:
+        text += f" {count(failed, 'run')} failed."
+    if older := len(overview.older):
+        text += f" {count(older, 'older incident is', 'older incidents are')} still open."
+    share = f"Measured since yesterday: {measured:,} of {len(overview.rows):,}" if overview.rows else ""
+    heading = Markup('<span class="heading">{}</span>').format(text if overview.rows or failed or older else "")
+    below = markup.joined([_counts(overview), markup.quiet(" · ".join(filter(None, (share, _next_run()))))], " &nbsp;")
+    widgets.html(Markup('<div class="answer {}">{} <div>{}</div></div>').format(colour, heading, below))
+
+
+def _counts(overview: Overview) -> Markup:
+    running, worse = sum(run.status == "running" for run in overview.pending), len(overview.new + overview.older)
+    queued, failed, overdue = len(overview.pending) - running, len(overview.failed), len(overview.overdue)
     counts: list[tuple[int, str, markup.Colour]] = [
-        (len(worse), display.count(len(worse), "open incident"), "red"),
+        (worse, count(worse, "open incident"), "red"),
         (failed, f"{failed} failed", "red"),
-        (len(overdue), f"{len(overdue)} overdue", "orange"),
+        (overdue, f"{overdue} overdue", "orange"),
         (running, f"{running} running", "blue"),
         (queued, f"{queued} queued", "gray"),
     ]
-    all_clear = markup.tag("No open alert", "green") if overview.latest and not worse else ""
-    tags = (markup.tag(text, colour) for count, text, colour in counts if count)
-    widgets.html(markup.joined([all_clear, *tags, markup.quiet(_next_run())], " &nbsp;"))
+    all_clear = markup.tag("No open alert", "green") if overview.rows and not worse and not overdue else ""
+    return markup.joined([all_clear, *(markup.tag(text, colour) for n, text, colour in counts if n)], " &nbsp;")
 
 
 def _next_run() -> str:
@@ -63,61 +90,78 @@ def _next_run() -> str:
     return f"Next: {name}{more}, {widgets.ago(first)} ({widgets.when(first)})"
 
 
-def _needs_attention(overview: Overview, worse: Sequence[Incident], overdue: Sequence[Incident]) -> None:
-    st.subheader("Needs attention", anchor=False)
-    _short_list([incident_cards.summary(each) for each in (*worse, *overview.doubtful_gains)], "alerts")
-    failures = [
-        (markup.tag(run.status, "red"), _linked(run, f"{widgets.ago(run.queued_at)} · {run.error}"))
-        for run in overview.failed
-    ]
-    _short_list(failures, "runs", status="failed")
-    _short_list([incident_cards.summary(each) for each in overdue], "alerts")
+def _needs_attention(overview: Overview, failed: Sequence[Run]) -> None:
+    if overview.older or overview.doubtful_gains or failed or overview.overdue or overview.undelivered:
+        st.subheader("Needs attention", anchor=False)
+    _incidents(overview.older)
+    _incidents(overview.doubtful_gains)
+    _failures(failed)
+    _incidents(overview.overdue)
     if overview.undelivered:
         first = overview.undelivered[0]
         text = markup.joined([markup.link(f"A notice to {first.target}", "alerts"), str(first.error)], " · ")
-        _short_list([(markup.tag("not delivered", "red"), text)], "alerts")
+        _short_list([(markup.tag("not delivered", "red"), text)], len(overview.undelivered), "alerts")
+
+
+def _incidents(listed: Sequence[Described], most: int = MAX_LINES) -> None:
+    _short_list([incident_lines.line(each) for each in listed[:most]], len(listed), "alerts")
+
+
+def _failures(failed: Sequence[Run]) -> None:
+    lines = [
+        (markup.status(run.status), markup.over(_linked(run, words.setup(run), run.error), widgets.ago(run.queued_at)))
+        for run in failed[:MAX_LINES]
+    ]
+    _short_list(lines, len(failed), "runs", status="failed")
 
 
 def _in_progress(pending: Sequence[Run]) -> None:
-    _short_list(
-        [(markup.status(run.status), _linked(run, widgets.progress_words(run))) for run in pending], "schedules"
-    )
+    lines = [(markup.status(run.status), _linked(run, widgets.progress_words(run))) for run in pending[:MAX_LINES]]
+    _short_list(lines, len(pending), "schedules")
 
 
-def _latest_results(latest: Sequence[Run], open_alerts: Sequence[Alert]) -> None:
-    title, search = st.columns([3, 1], vertical_alignment="bottom")
+def _latest_results(overview: Overview) -> None:
+    title, search = st.columns([2, 1], vertical_alignment="bottom")
     title.subheader("Latest results", anchor=False)
-    if len(latest) > MAX_LINES:
-        with search:
-            typed = url_state.text("Find a benchmark", "find", "page", placeholder="Name, model or hardware")
-        wanted = typed.lower().split()
-        latest = [
-            run for run in latest if all(w in f"{run.benchmark} {run.suite} {words.setup(run)}".lower() for w in wanted)
-        ]
-    alerted = {alert.benchmark for alert in open_alerts}
-    shown = url_state.paged(sorted(latest, key=lambda run: (run.benchmark not in alerted, run.benchmark)), PAGE)
-    figures = client().read(headlines.figures, shown, open_alerts)
-    rows = [
-        (markup.over(_linked(run, markup.quiet(widgets.ago(run.started_at or run.queued_at))), words.setup(run)), own)
-        for run, own in zip(shown, figures, strict=True)
-    ]
-    widgets.plain_table((), rows, even=True, first="25%")
+    with search:
+        wanted = (
+            url_state.text("Find a benchmark", "find", "page", placeholder="Name, model or hardware").lower().split()
+        )
+    shown = url_state.paged([row for row in overview.rows if _matches(row.run, wanted)], PAGE)
+    worse = (each.incident for each in overview.new + overview.older)
+    open_alerts = [alert for each in worse for alert in each.alerts if alert.state in OPEN]
+    figures = client().read(headlines.figures, [row.run for row in shown], open_alerts)
+    widgets.html(markup.entries(zip(map(_name, shown), figures, strict=True), "entry results"))
     st.caption(
-        "A change is that of its open alerts as of today, or else from the run before, which is mostly noise. "
-        "Of a sweep, one point is shown; click a figure for all of them."
-        if rows
+        "An interval is that of the run alone, and runs differ by more. So a change is from the runs before, and is "
+        "judged by how much those differ. Of a sweep, one point is shown; click a figure for all of them."
+        if shown
         else "No benchmark matches."
     )
 
 
-def _short_list(rows: Sequence[tuple[str, str]], page: str, **parameters: str) -> None:
-    """Draws the first rows, with a link to the page that has the rest."""
-    shown = list(rows[:MAX_LINES])
-    if len(rows) > MAX_LINES:
-        shown.append(("", markup.link(f"{len(rows) - MAX_LINES} more", page, **parameters)))
-    if shown:
-        widgets.plain_table((), shown, even=True, first="11rem")
+def _matches(run: Run, wanted: Sequence[str]) -> bool:
+    return all(
+        word in f"{run.benchmark} {run.suite} {run.settings.get('model')} {words.setup(run)}".lower() for word in wanted
+    )
 
 
-def _linked(run: Run, text: str) -> str:
-    return markup.joined([markup.link(run.benchmark, "runs", run=run.run_id), text], " · ")
+def _name(row: Row) -> Markup:
+    run, notes = row.run, list[str]()
+    if row.incidents:
+        notes.append(markup.tag(count(row.incidents, "open incident"), "red"))
+    if row.others:
+        workloads = [each.workload_id for each in (run, *row.others)][:MAX_WORKLOADS]
+        notes.append(markup.link(count(len(row.others), "other setup"), "trends", workload=workloads))
+    name = _linked(run, markup.quiet(widgets.ago(run.started_at or run.queued_at)))
+    return markup.joined([markup.over(name, words.setup(run)), *notes], " ")
+
+
+def _short_list(lines: Sequence[tuple[str, str]], total: int, page: str, **parameters: str) -> None:
+    """Draws the first lines of so many, with a link to the page that has the rest."""
+    more = [("", markup.link(f"{total - len(lines):,} more", page, **parameters))] if total > len(lines) else []
+    incident_lines.draw([*lines, *more])
+
+
+def _linked(run: Run, *texts: str | None) -> str:
+    return markup.joined([markup.link(run.benchmark, "runs", run=run.run_id), *filter(None, texts)], " · ")

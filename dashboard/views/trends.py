@@ -1,95 +1,105 @@
 """The Trends page: one metric over time, for one workload or several."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import date, datetime
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import date, timedelta
 
 import streamlit as st
 
 from bench.history.report_request import bounds
 from bench.spec.registry import metric_of
 from bench.spec.suite import Metric
-from dashboard.charts.trend import trend_chart
-from dashboard.components import incident_cards, url_state, widgets
-from dashboard.data import incidents, runs, trends
+from dashboard.charts import legend
+from dashboard.charts.trend import changes_in_view, trend_chart
+from dashboard.components import incident_lines, url_state, widgets
+from dashboard.data import incidents, panels, runs, trends
+from dashboard.data.panels import OWN, Panels, Selection
 from dashboard.formatting import markup, words
 from dashboard.state import client
-from storage.records import Run, Series
+from storage.records import Run, Series, now
 
-MAX_WORKLOADS = 7  # as many as there are colours
 CHARTS_A_PAGE = 6
-MAX_CHANGES = 8
-OWN = "own"  # the scale on which each line is relative to its own first runs
-
-
-@dataclass(frozen=True)
-class Selection:
-    """What the visitor has chosen to draw."""
-
-    workloads: dict[str, Run]  # each one's last run
-    labels: Mapping[str, str]  # by workload
-    metric: Metric
-    scale: str  # "" for absolute values, OWN, or the workload that all lines are relative to
-    within: tuple[datetime, datetime]
-    together: bool  # all points of the sweep share one chart
+POINTS_TOGETHER = 12  # of a sweep, in one chart
+LINES_A_PAGE = 8  # of the lists under the charts
+RANGES = {"7": "7 days", "30": "30 days", "90": "90 days", "365": "1 year", "all": "All", "dates": "Dates"}
 
 
 def render() -> None:
     st.title("Trends", anchor=False)
     latest = {str(run.workload_id): run for run in client().read(runs.latest)}
-    if not latest:
+    if latest:
+        _choose_and_draw(latest)
+    else:
         widgets.nothing_yet("results")
-        return
-    if any(each not in latest for each in st.query_params.get_all("workload")):
+    widgets.keep_fresh(lambda: None, is_busy=False)
+
+
+def _choose_and_draw(latest: Mapping[str, Run]) -> None:
+    if any(each and each not in latest for each in st.query_params.get_all("workload")):
         st.warning(
             "The link names a series that has no results in this data directory. These are the ones that it has."
         )
-    candidates, within = _filters(list(latest.values()))
-    labels = words.workload_labels(list(latest.values()))
-    first, second, third = st.columns([5, 3, 4])
+    candidates, labels = _filters(list(latest.values())), words.workload_labels(list(latest.values()))
+    first, second, third = st.columns([6, 3, 3])
     with first:
         picked = _choose_workloads({str(run.workload_id): labels[str(run.workload_id)] for run in candidates})
-    overlay = client().read(trends.load_overlay, picked, latest, MAX_WORKLOADS)
-    if overlay.is_cut:
-        st.caption(f"The first {MAX_WORKLOADS} are drawn.")
+    overlay = client().read(trends.load_overlay, picked, latest)
     if not overlay.series:
-        st.info("The runs of this benchmark gave no results.")
+        st.info("The runs of this benchmark gave no results." if picked else "Choose a benchmark.")
         return
     with second:
         metric = _choose_metric(overlay)
     with third:
         scale = _choose_scale({each: labels[each] for each in overlay.workloads})
-    by_point, together = _choose_points(overlay.series, metric)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        within = _choose_range()
+        by_point, together = _choose_points(panels.by_point(overlay, metric))
+    if within[0] and within[1] and within[0] >= within[1]:
+        st.warning("From is after To, so no day lies between them.")
+        return
     widgets.html(markup.quiet(metric.definition.replace("`", "")))
-    _draw(Selection(overlay.workloads, labels, metric, scale, within, together), by_point, overlay.marks)
+    chosen = Selection(overlay, labels, metric, scale, within, together)
+    drawn = client().read(
+        panels.load_panels, chosen, _page_of(by_point, POINTS_TOGETHER if together else CHARTS_A_PAGE)
+    )
+    _charts(chosen, drawn)
+    _lists(drawn)
 
 
-def _filters(found: list[Run]) -> tuple[list[Run], tuple[datetime, datetime]]:
-    """Draws the filters. Returns the runs that pass them, and the range of time."""
-    suite, model, hardware, first, last = st.columns([2, 3, 3, 2, 2])
-    with suite:
+def _filters(found: list[Run]) -> list[Run]:
+    """Draws the filters, and returns the runs that pass them."""
+    with st.container(horizontal=True):
         found = _filter(found, "Suite", lambda run: run.suite, words.suite)
-    with model:
         found = _filter(found, "Model", words.model)
-    with hardware:
-        found = _filter(found, "Hardware", lambda run: run.hardware or "unknown")
-    with first:
-        since = url_state.day("From", "from")
-    with last:
-        until = url_state.day("To", "to")
-    return found, bounds(since or date(1971, 1, 1), until or date(2999, 1, 1), widgets.zone())
+        return _filter(found, "Hardware", lambda run: run.hardware or "unknown")
 
 
 def _filter(found: list[Run], label: str, of: Callable[[Run], str], show: Callable[[str], str] = str) -> list[Run]:
     options = {"": "All"} | {value: show(value) for value in sorted(set(map(of, found))) if value}
-    chosen = url_state.choice(label, label.lower(), options, "workload", "page")
+    chosen = url_state.choice(label, label.lower(), options, "page")
     return [run for run in found if chosen in ("", of(run))]
 
 
 def _choose_workloads(options: Mapping[str, str]) -> list[str]:
-    picked = url_state.several("Benchmarks to overlay", "workload", options, list(options)[:1], "page", "at")
-    st.query_params["workload"] = picked  # so that a pasted link shows this one, whichever ran last
+    default = list(options)[:1]
+    picked = url_state.several("Benchmarks to overlay", "workload", options, default, "page", "at", placeholder="None")
+    st.query_params["workload"] = picked or ""  # so that a pasted link shows this one, whichever ran last
     return picked
+
+
+def _choose_range() -> trends.Range:
+    """Days are those of the config's time zone, so that a link shows the same runs to everyone."""
+    has_dates = "from" in st.query_params or "to" in st.query_params
+    chosen = url_state.tabs("range", RANGES, "from", "to", default="dates" if has_dates else "all")
+    if chosen != "dates":
+        return None if chosen == "all" else now() - timedelta(days=int(chosen)), None
+    zone = client().config().zone
+    with st.container(width=150):
+        first = url_state.day(f"From ({now().astimezone(zone):%Z})", "from")
+    with st.container(width=150):
+        last = url_state.day("To", "to")
+    st.query_params["range"] = chosen  # so that the fields stay when both are cleared
+    return bounds(first or date(1971, 1, 1), last or date(2999, 1, 1), zone)
 
 
 def _choose_metric(overlay: trends.Overlay) -> Metric:
@@ -108,58 +118,51 @@ def _choose_scale(labels: Mapping[str, str]) -> str:
     return url_state.choice("Scale", "relative", options)
 
 
-def _choose_points(all_series: Sequence[Series], metric: Metric) -> tuple[dict[str, list[Series]], bool]:
-    """Returns the metric's series at each chosen point of the sweep, and whether they share one chart."""
-    by_point: dict[str, list[Series]] = {}
-    for series in all_series:
-        # Another suite's metric of the same name may be another quantity.
-        if series.metric == metric.name and series.unit == metric.unit:
-            by_point.setdefault(words.point(series.params), []).append(series)
+def _choose_points(by_point: dict[str, list[Series]]) -> tuple[dict[str, list[Series]], bool]:
+    """Returns the chosen points of the sweep, and whether they share one chart."""
     if len(by_point) < 2:
         return by_point, False
-    left, right = st.columns([8, 4], vertical_alignment="bottom")
-    with left:
-        options = {each: each or "the whole run" for each in by_point}
-        points = url_state.several("Points of the sweep", "at", options, [], "page")
-    with right:
-        together = url_state.switch("All in one chart", "together")
-    return {each: by_point[each] for each in points or by_point}, together
+    with st.container(width=360):
+        names = {each or "the whole run": each for each in by_point}
+        picked = url_state.several("Points of the sweep", "at", {name: name for name in names}, [], "page")
+    points = [names[each] for each in picked or names]
+    return {each: by_point[each] for each in points}, url_state.switch("All in one chart", "together")
 
 
-def _draw(chosen: Selection, by_point: Mapping[str, Sequence[Series]], marks: Sequence[trends.Mark]) -> None:
-    metric, (since, until), zone = chosen.metric, chosen.within, widgets.zone()
-    shown = url_state.paged(list(by_point), 2 * CHARTS_A_PAGE if chosen.together else CHARTS_A_PAGE)
-    panels = {words.capital(point) or metric.label: _lines(chosen, point, by_point[point]) for point in shown}
-    all_lines = [line for lines in panels.values() for line in lines]
-    if chosen.together:
-        panels = {metric.label: all_lines}
-    widgets.charts([trend_chart(lines, metric, title, zone, marks) for title, lines in panels.items() if lines])
-    if empty := [title for title, lines in panels.items() if not lines]:
-        missing = "No value or no baseline" if chosen.scale else "No value"
-        widgets.notice("not drawn", "gray", f"{missing} in these days: {'; '.join(empty)}.")
-    changes = [a for line in all_lines for a in line.alerts if a.state != "dismissed" and since <= a.started_at < until]
-    changes.sort(key=lambda alert: alert.started_at)
-    incident_cards.summaries([incidents.of_one(each) for each in changes[::-1][:MAX_CHANGES]])
-    st.caption(
-        "A point is a run, and opens it; its whisker is its own 95% interval. The band is how far runs usually differ. "
-        "Hollow: disturbed by other programs. Diamond: made to confirm a change. ✕ and a gap: a run failed. ▼: "
-        "software or a setting changed. Dashed: an open alert (orange), a closed one (grey) or an improvement (green). "
-        f"Of over {trends.MAX_POINTS} points, the highest and lowest of each short stretch are drawn."
-    )
+def _page_of(by_point: Mapping[str, list[Series]], size: int) -> dict[str, list[Series]]:
+    """Of a sweep that takes several pages, the points with an open alert come first."""
+    points = list(by_point)
+    if len(points) > size:
+        alerted = {alert.series_id for alert in client().alerts()}
+        points.sort(key=lambda point: not any(each.series_id in alerted for each in by_point[point]))
+    return {point: by_point[point] for point in url_state.paged(points, size)}
 
 
-def _lines(chosen: Selection, point: str, at_point: Sequence[Series]) -> list[trends.Line]:
-    """The lines of one point of the sweep that have something to draw."""
-    metric, scale, found = chosen.metric, chosen.scale, dict[str, trends.Line]()
-    for series in at_point:
-        label = chosen.labels[series.workload_id]
-        if chosen.together:
-            label = ", ".join(filter(None, (label, point))) if len(chosen.workloads) > 1 else point
-        run = chosen.workloads[series.workload_id]
-        found[series.workload_id] = client().read(trends.load_line, run, series.series_id, label, chosen.within)
-    if scale:
-        shared = trends.counted(found[scale], metric) if scale in found else []
-        for key, line in found.items():
-            basis = trends.counted(line, metric)[: trends.BASELINE_RUNS] if scale == OWN else shared
-            found[key] = replace(line, baseline=trends.baseline(basis, metric))
-    return [line for line in found.values() if line.points and (not scale or line.baseline is not None)]
+def _charts(chosen: Selection, drawn: Panels) -> None:
+    metric, marks, charts = chosen.metric, chosen.overlay.marks, list(drawn.charts.items())
+    for reason in drawn.not_drawn:
+        widgets.notice("not drawn", "orange", reason)
+    if charts:
+        widgets.html(legend.of_marks([line for _, lines in charts for line in lines], metric, marks))
+    for start in range(0, len(charts), 2):
+        for column, (title, lines) in zip(st.columns(min(2, len(charts)), gap="large"), charts[start:], strict=False):
+            with column:
+                widgets.charts([trend_chart(lines, metric, title, widgets.zone(), marks)])
+                if len(lines) > 1 or len(chosen.overlay.workloads) > 1 or chosen.together:
+                    widgets.html(legend.of_lines(lines))
+
+
+def _lists(drawn: Panels) -> None:
+    changes = [alert for lines in drawn.charts.values() for _, alert in changes_in_view(lines)]
+    if changes:
+        st.subheader("Changes", anchor=False)
+        changes.sort(key=lambda alert: alert.started_at, reverse=True)
+        incident_lines.show([incidents.of_one(each) for each in url_state.paged(changes, LINES_A_PAGE, "changes")])
+    if drawn.excluded:
+        st.subheader("Excluded runs", anchor=False)
+        excluded = sorted(drawn.excluded.values(), key=lambda each: each[1].point.started_at, reverse=True)
+        lines = []
+        for label, (point, reason) in url_state.paged(excluded, LINES_A_PAGE, "excluded"):
+            text = markup.joined([markup.link(label, "runs", run=point.run_id), reason], " · ")
+            lines.append((markup.tag("excluded"), markup.over(text, widgets.when(point.started_at))))
+        incident_lines.draw(lines)

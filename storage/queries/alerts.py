@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from storage.database import Database, as_row
+from storage.database import AMONG, Database, as_row
 from storage.records import OPEN, Alert
 
 _NEWEST_FIRST = "ORDER BY started_at DESC, metric, series_id"
@@ -22,8 +22,8 @@ def find(db: Database, alert_id: str) -> Alert | None:
     return next(iter(db.select(Alert, "FROM store.alerts WHERE alert_id = ?", alert_id)), None)
 
 
-def of_series(db: Database, series_id: str) -> list[Alert]:
-    return db.select(Alert, "FROM store.alerts WHERE series_id = ? ORDER BY started_at", series_id)
+def of_series(db: Database, *series_ids: str) -> list[Alert]:
+    return db.select(Alert, f"FROM store.alerts WHERE series_id {AMONG} ORDER BY started_at", list(series_ids))
 
 
 def of_workload(db: Database, workload_id: str) -> list[Alert]:

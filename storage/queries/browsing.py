@@ -1,14 +1,15 @@
 """The queries of the pages and the reports. Lists of runs come without their facts, which are most of their size."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from storage.database import AMONG, Database
 from storage.order import ORDER, PLACE
 from storage.queries.runs import IS_POINT
-from storage.records import MAIN_BRANCH, SCHEDULED, Run, Series
+from storage.records import MAIN_BRANCH, SCHEDULED, Point, Run, Series
 
 _LIGHT = "SELECT * EXCLUDE (facts) FROM store.runs"
 
@@ -21,6 +22,15 @@ class Span:
     hardware: str | None
     first: datetime
     last: datetime
+
+
+class Value(NamedTuple):
+    """What a sparkline needs of a point."""
+
+    value: float
+    disturbed: bool
+    ci_low: float | None
+    ci_high: float | None
 
 
 @dataclass(frozen=True)
@@ -114,14 +124,59 @@ def series_of_runs(db: Database, run_ids: Collection[str], metrics: Collection[s
     return db.select(Series, query, list(run_ids), list(metrics))
 
 
-def last_values(db: Database, series_ids: Collection[str], count: int) -> dict[str, list[tuple[float, bool]]]:
-    """Each series' last points, in the history's order: the value, and whether its run was disturbed."""
+def last_values(db: Database, series_ids: Collection[str], count: int) -> dict[str, list[Value]]:
+    """Each series' values in the last points of its workload, in the history's order."""
+    chosen = f"{IS_POINT} QUALIFY row_number() OVER (PARTITION BY workload_id ORDER BY {PLACE} DESC) <= {int(count)}"
     query = f"""
-        SELECT series_id, list_reverse(arg_max((value, disturbed), {PLACE}, {int(count)})) AS points
-        FROM store.results JOIN store.runs USING (run_id)
-        WHERE series_id {AMONG} AND isfinite(value) AND {IS_POINT} GROUP BY series_id
+        SELECT series_id, list((value, disturbed, ci_low, ci_high) ORDER BY {ORDER}) AS points
+        FROM ({_results_of_series(chosen)}) GROUP BY series_id
     """
-    return dict(db.select(lambda series_id, points: (series_id, points), query, list(series_ids)))
+    found = db.select(lambda series_id, points: (series_id, points), query, list(series_ids), list(series_ids))
+    return {series_id: [Value(*each) for each in points] for series_id, points in found}
+
+
+def points_of(db: Database, series_ids: Collection[str]) -> dict[str, list[tuple[Point, str | None]]]:
+    """All that the series' trends show, in the history's order. An excluded run comes with the reason."""
+    query = f"""
+        SELECT * EXCLUDE (purpose), purpose = 'confirmation' AS is_confirmation
+        FROM ({_results_of_series("purpose <> 'experiment'")}) ORDER BY {ORDER}
+    """
+    found = defaultdict(list)
+    for row in db.rows(query, list(series_ids), list(series_ids)):
+        series_id, exclusion = row.pop("series_id"), row.pop("exclusion")
+        found[series_id].append((Point(**row), exclusion))
+    return found
+
+
+def _results_of_series(of_runs: str) -> str:
+    """A query that takes the series' ids twice, for their results in the runs that meet the condition.
+
+    It finds the results by their runs first. A run's results lie together, so that is several times as fast.
+    """
+    return f"""
+        WITH own AS MATERIALIZED (
+            SELECT series_id, run_id, value, ci_low, ci_high, n, started_at, ordered_at, disturbed, purpose, exclusion
+            FROM store.results JOIN (
+                SELECT run_id, started_at, ordered_at, disturbed, purpose, exclusion FROM store.runs
+                WHERE workload_id IN (SELECT workload_id FROM store.series WHERE series_id {AMONG}) AND {of_runs}
+            ) USING (run_id)
+        ) FROM own WHERE series_id {AMONG} AND isfinite(value)
+    """
+
+
+def runs_by_id(db: Database, run_ids: Collection[str]) -> list[Run]:
+    return db.select(Run, f"{_LIGHT} WHERE run_id {AMONG}", list(run_ids)) if run_ids else []
+
+
+def series_by_id(db: Database, series_ids: Collection[str]) -> list[Series]:
+    query = f"SELECT * EXCLUDE (position) FROM store.series WHERE series_id {AMONG}"
+    return db.select(Series, query, list(series_ids)) if series_ids else []
+
+
+def workloads_by_age(db: Database) -> list[str]:
+    """The one that ran first comes first."""
+    query = "SELECT workload_id FROM store.runs WHERE workload_id IS NOT NULL GROUP BY 1 ORDER BY min(queued_at), 1"
+    return db.select(lambda workload_id: str(workload_id), query)
 
 
 def scheduled_spans(db: Database, benchmark: str) -> list[Span]:

@@ -22,14 +22,15 @@ def still_open(db: Database) -> list[Incident]:
     return _with_an_alert(db, f"{_WORSE} AND state IN {OPEN}")
 
 
-def closed(db: Database, limit: int, *, dismissed: bool = False) -> list[Incident]:
+def closed(db: Database, limit: int | None = None, *, dismissed: bool = False) -> list[Incident]:
     """Those that were closed last come first."""
     query = f"""
         SELECT incident_id FROM incidents WHERE state NOT IN {OPEN} AND (state = 'dismissed') = ?
         ORDER BY greatest(started_at, ended_at, triaged_at) DESC, incident_id LIMIT ?
     """
     ids = db.select(lambda incident_id: str(incident_id), query, dismissed, limit)
-    return sorted(_with_an_alert(db, f"incident_id {AMONG}", ids), key=lambda each: ids.index(each.incident_id))
+    found = {each.incident_id: each for each in _with_an_alert(db, f"incident_id {AMONG}", ids)}
+    return [found[each] for each in ids if each in found]
 
 
 def begun_by(db: Database, run_id: str) -> list[Incident]:

@@ -144,10 +144,10 @@ def test_new_weights_alert_until_someone_accepts_them_which_moves_the_pin(db, tm
     opened = alerts.still_open(db)
     assert (agreement, {alert.metric for alert in opened}) == (0, {"baseline_agreement", "baseline_drift"})
     assert "model_weights" in opened[0].differences
-    assert pins.changed_outputs(db, changed) == opened[0]
+    assert pins.changed_outputs(db, [changed]) == {changed.run_id: opened[0]}
     assert [d.data["step"] for d in runs.details(db, changed.run_id) if d.kind == "pinned_divergence"] == [0, 0]
     triage(db, opened[0].incident_id, "accept", "", NO_CONFIG)
-    assert (pins.pinned_run(db, changed), pins.changed_outputs(db, changed)) == (changed, None)
+    assert (pins.pinned_run(db, changed), pins.changed_outputs(db, [changed])) == (changed, {})
     again, agreement = night(2)
     assert (agreement, {alert.run_id for alert in alerts.still_open(db)}) == (0, {again.run_id})
     assert (night(1)[1], alerts.still_open(db)) == (1, [])

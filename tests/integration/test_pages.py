@@ -140,7 +140,7 @@ def test_a_regression_shows_first_with_its_cause_and_at_its_run_on_the_trend(db)
     for name in ("overview", "trends", "alerts"):
         assert "Speed went from 100 to 70.0" in text(page(name))
     assert re.search(
-        "1 open incident.*changed with it: commit old → new.*70.0 units/s suspected -30.0%", text(page("overview"))
+        "1 open incident.*Changed with it: commit old → new.*70.0 units/s.* suspected -30.0%", text(page("overview"))
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, timedelta
 from zoneinfo import ZoneInfo
 
+import altair
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,7 +20,7 @@ from dashboard.charts.trend import trend_chart
 from dashboard.data import trends
 from dashboard.formatting import words
 from storage.queries import alerts, history, incidents, runs, schedules
-from storage.records import Point, now
+from storage.records import Alert, Point, now
 from tests.support.helpers import (
     FIRST_NIGHT,
     NO_CONFIG,
@@ -46,15 +47,12 @@ def line_of(values, disturbed=()):
 
 def rows(chart, field):
     """Of the first layer that has it."""
-    tables = [
-        *chart.get("datasets", {}).values(),
-        *(each.get("data", {}).get("values", []) for each in (chart, *chart["layer"])),
-    ]
+    tables = (each["data"]["values"] for each in chart["layer"])
     return next(own for own in tables if own and field in own[0])
 
 
 def drawn(lines, zone=UTC):
-    return trend_chart(lines, SPEED, "Speed", zone).to_dict()
+    return trend_chart(lines, SPEED, "Speed", zone)
 
 
 @given(
@@ -112,6 +110,16 @@ def test_a_gain_whose_outputs_changed_is_not_drawn_as_an_improvement(db):
     ]
 
 
+def test_a_trend_with_every_mark_is_valid_vega_lite():
+    line = line_of([100, 101, 99, 100, 102, 70])
+    first, moment = line.points[0], line.points[-1].started_at
+    alert = Alert("a", "regression", "confirmed", "b", moment, "It fell.")
+    more = {"failures": [trends.Failure("f", moment, "why")], "excluded": [trends.Excluded(first, "why")]}
+    chart = trend_chart([replace(line, alerts=[alert], **more)], SPEED, "Speed", UTC, [trends.Mark(moment, "a", "b")])
+    altair.LayerChart.validate(chart)
+    assert len(chart["layer"]) == 8
+
+
 def test_a_series_that_a_setting_ended_is_drawn_beside_its_successor(service):
     stored = [store_run(service.db, night, size=1 + night // 2) for night in range(4)]
     store_run(service.db, 5, size=9, origin="cli")
@@ -133,7 +141,7 @@ def test_an_excluded_run_leaves_the_trend_and_its_alert_until_it_is_put_back(ser
     assert client_of(service).query(
         "SELECT exclusion FROM results JOIN runs USING (run_id) WHERE NOT is_point"
     ).rows == [["a fan had failed"]]
-    assert re.search("100 units/s unchanged", text(page("overview")))
+    assert re.search("100 units/s 95%: 97.0 to 103 unchanged", text(page("overview")))
     client_of(service).exclude(bad.run_id, None)
     assert alerts.find(db, alert.alert_id).state == "confirmed"
 

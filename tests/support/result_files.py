@@ -1,8 +1,10 @@
 """Made-up files in the layouts of other tools, and a quick way to import them."""
 
+import csv
+import io
 import json
 import tempfile
-from datetime import UTC
+from datetime import UTC, timedelta
 from pathlib import Path
 
 import pyarrow.parquet
@@ -15,6 +17,19 @@ from bench.regressions import detect
 from storage.records import ImportedFile, new_id, now
 from storage.transfer import imported
 from tests.support.helpers import NO_CONFIG
+
+
+def nightly_csv(*lines, last=timedelta()):
+    """A file in which each line's `values` end `last` ago, and are a day apart. Its other keys are columns."""
+    columns = {"benchmark": "nightly", "model": "M", "hardware": "H100", "metric": "output_tokens_per_s"}
+    columns |= {"unit": "tokens/s", "concurrency": ""}
+    end, text = now() - last - timedelta(minutes=1), io.StringIO()
+    writer = csv.DictWriter(text, ["timestamp", *columns, "value"], extrasaction="ignore")
+    writer.writeheader()
+    for line in lines:
+        for age, value in enumerate(reversed(line["values"])):
+            writer.writerow(columns | line | {"timestamp": (end - timedelta(days=age)).isoformat(), "value": value})
+    return text.getvalue()
 
 
 def take(db, path, content=None, *, new_series=True, **options):
