@@ -1,137 +1,143 @@
-"""How fast the pages draw on a busy year, and what an open tab costs: `python scripts/benchmark_pages.py FOLDER`.
+"""How fast the pages are drawn on a large history: `python scripts/benchmark_pages.py FOLDER`.
 
-It fills FOLDER, unless that exists, with made-up results: 200 benchmarks, 50 nights and 100 results a run. Each page
-is opened from another in Chromium, and timed until its script has ended and its charts are drawn. The baseline is the
-same on an empty data directory. Chromium shares the cores with the service, as a viewer's browser would not.
+It fills FOLDER, unless that exists, with 10 million made-up results: 500 benchmarks, 200 nights and 100 results a
+run, with 20 open regressions. It works on a copy. A page is timed in Chromium until its script has ended and its
+charts are drawn:
+
+- cold: by its address, as the first page of a service that has just started, in a browser with an empty cache;
+- in a new tab: by its address again, so that the browser still has to start Streamlit's application;
+- from the menu: by a click on another page.
+
+Each is timed on an empty history, which is the baseline, on the large one, and on that while one run after another is
+stored and judged. Chromium shares the cores with the service, as a viewer's browser would not.
 """
 
+import argparse
 import random
 import shutil
-import subprocess
-import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 
 import psutil
-from playwright.sync_api import Page, sync_playwright
+from made_up_history import History, new_run, serving
+from playwright.sync_api import Browser, Page, sync_playwright
 
 from bench.config.data_dir import Home
+from bench.config.load import load_config
+from bench.regressions import detect
 from bench.runner.locks import Waiting, reserve
 from bench.runner.spec import Resources
 from bench.service.ownership import find_service
-from bench.spec.registry import load_suite
-from bench.spec.series import digest, series_id
-from bench.spec.settings import as_json
 from dashboard.navigation import TITLES
-from storage.database import Database, as_row
+from storage.database import Database
 from storage.queries import alerts
-from storage.records import Alert, Params, Run, Series, now
+from storage.records import Params
 
-BENCHMARKS, NIGHTS, ALERTS, REPEATS, IDLE_SECONDS = 200, 50, 20, 3, 45
+NIGHTS, REGRESSIONS, IDLE_SECONDS = 200, 20, 45
 METRICS = ("output_tokens_per_s", "ttft_ms", "tpot_ms", "bandwidth_use")
 POINTS: list[Params] = [
     {"prompt_tokens": 4**size, "concurrency": 2**load, "method": "greedy"} for size in range(2, 7) for load in range(5)
 ]
-FIRST, *OTHERS = TITLES.values()
-PAGES = (*OTHERS, FIRST)  # a round starts and ends on the first page
-# Resolves when the page's script has run to its end and every chart has its picture.
-TIMED_CLICK = """link => new Promise(done => {
-  const start = performance.now(), app = document.querySelector('[data-testid=stApp]')
-  const title = () => document.querySelector('h1')?.textContent, old = title()
-  link.click()
+HISTORY = History(500, [(metric, point) for point in POINTS for metric in METRICS])
+PATHS = {"overview": "", "trends": "trends"}
+TARGETS = {"cold": 3.0, "in a new tab": 1.5, "from the menu": 1.5}  # seconds
+# Clicks the link, if there is one. Gives the seconds from that, or else from the navigation's start, until the page's
+# script has run to its end and every chart has its picture.
+UNTIL_DRAWN = """link => new Promise(done => {
+  const title = () => document.querySelector('h1')?.textContent
+  const [start, old] = link ? [performance.now(), title()] : [0, null]
+  link?.click()
   const timer = setInterval(() => {
     const charts = [...document.querySelectorAll('[data-testid=stVegaLiteChart]')]
     const blank = charts.some(chart => !chart.querySelector('svg.marks, canvas'))
     const waiting = blank || document.querySelector('[data-testid=stSkeleton]')
-    if (title() && title() != old && app.dataset.testScriptState == 'notRunning' && !waiting) {
+    const hasEnded = document.querySelector('[data-testid=stApp]')?.dataset.testScriptState == 'notRunning'
+    if (title() && title() != old && hasEnded && !waiting) {
       clearInterval(timer)
-      done((performance.now() - start) / 1000)
+      requestAnimationFrame(() => done((performance.now() - start) / 1000))
     }
   }, 20)
 })"""
 
 
 def fill(home: Home) -> None:
-    suite, rng = load_suite("throughput"), random.Random(0)
-    packages = {f"package-{number}": f"1.{number}.0" for number in range(150)}
+    HISTORY.fill(home, NIGHTS)
     with closing(Database(home.path)) as db:
-        for index in range(BENCHMARKS):
-            name, workload = f"made-up-{index:03}", digest(index)
-            units = {metric.name: (metric.unit, metric.better) for metric in suite.metrics}
-            series = [Series(series_id(workload, m, at), workload, m, at, *units[m]) for at in POINTS for m in METRICS]
-            common = {
-                "status": "succeeded",
-                "hardware": f"GPU {index % 4}",
-                "workload_id": workload,
-                "identity": {"n": index},
-            }
-            rows = []
-            for night in range(NIGHTS):
-                moment, facts = (
-                    now() - timedelta(days=NIGHTS - night),
-                    {"torch": f"2.{night // 20}", "packages": packages},
-                )
-                run = Run(
-                    f"{moment:%Y%m%d-%H%M%S}-{index:06x}",
-                    name,
-                    suite.name,
-                    "schedule",
-                    as_json(suite.settings()),
-                    moment,
-                )
-                rows.append(as_row(run, **common, started_at=moment, finished_at=moment, facts=facts))
-            db.insert("runs", rows)
-            db.insert("series", [as_row(each, position=place) for place, each in enumerate(series)])
-            results = [
-                {"run_id": row["run_id"], "position": position, "series_id": each.series_id, "n": 8}
-                | {"value": value, "ci_low": 0.97 * value, "ci_high": 1.03 * value}
-                for row in rows
-                for position, each in enumerate(series)
-                for value in [(1 + position) * rng.gauss(1, 0.02)]
-            ]
-            db.insert("results", results)
-            if index < ALERTS:
-                first = series[0].series_id, series[0].metric, rows[40]["run_id"]
-                began = rows[40]["started_at"]
-                alert = Alert(
-                    workload, "regression", "confirmed", name, began, "Made up.", *first, incident_id=workload
-                )
-                alerts.save(db, [alert])
-    declared = (
-        f'[benchmarks.made-up-{n:03}]\nsuite = "throughput"\nschedule = "0 2 29 2 *"' for n in range(BENCHMARKS)
-    )
-    home.config.write_text("\n".join(declared))
+        slower = [f"made-up-{index}" for index in range(REGRESSIONS)]
+        db.execute(f"""
+            UPDATE store.results SET value = 1.3 * value, ci_low = 1.3 * ci_low, ci_high = 1.3 * ci_high
+            WHERE position = {METRICS.index("ttft_ms")} AND run_id IN (
+                SELECT run_id FROM store.runs WHERE benchmark IN {slower} AND started_at > now() - INTERVAL 10 DAYS
+            )
+        """)
+        for row in db.rows(f"SELECT DISTINCT workload_id FROM store.runs WHERE benchmark IN {slower}"):
+            alerts.mark_unjudged(db, row["workload_id"], has_new_run=True)
+        while detect.judge_next(db, load_config(home.config, must_exist=False)):
+            pass
+    declared = '[benchmarks.made-up-{}]\nsuite = "throughput"\nschedule = "0 2 29 2 *"\n'
+    home.config.write_text("".join(map(declared.format, range(HISTORY.benchmarks))))
 
 
 @contextmanager
-def serving(home: Home) -> Iterator[tuple[psutil.Process, str]]:
-    command = [sys.executable, "-m", "dashboard.main", "serve", "--home", str(home.path), "--port", "0", "--no-starter"]
-    home.withdraw()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+def storing(home: Home, stored: list[str]) -> Iterator[None]:
+    """Hands the service one finished run after another, as `inferwatch run` would, and adds their ids to `stored`."""
+    client, done, rng = find_service(home), threading.Event(), random.Random(len(stored))
+    assert client is not None
+    runs = [new_run(home, REGRESSIONS + (len(stored) + turn) % 400) for turn in range(100)]
+
+    def store() -> None:
+        while not done.is_set():
+            stored.append(client.store_run(runs.pop(0), HISTORY.new_outcome(rng)).run_id)
+
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(store)
         try:
-            while not (announced := home.announced()):
-                assert process.poll() is None, "the service stopped"
-                time.sleep(0.1)
-            yield psutil.Process(process.pid), announced.url
+            yield
         finally:
-            process.terminate()
+            done.set()
+        work.result()
 
 
-def draw_times(page: Page, url: str) -> dict[str, float]:
-    """The first round loads each page's code, and does not count."""
-    page.goto(url)
-    page.wait_for_selector("h1")
-    times: dict[str, list[float]] = {name: [] for name in PAGES}
-    for _ in range(1 + REPEATS):
-        for name in PAGES:
-            times[name].append(page.get_by_test_id("stTopNavLink").filter(has_text=name).first.evaluate(TIMED_CLICK))
-            assert not page.get_by_text("a fault in Inferwatch").count(), name
-    return {name: median(own[1:]) for name, own in times.items()}
+def timed(page: Page, *, address: str = "", name: str = "") -> float:
+    """Opens the address, or else the page of that name from the menu."""
+    if address:
+        page.goto(address, wait_until="commit")
+        seconds: float = page.evaluate(UNTIL_DRAWN, None)
+    else:
+        seconds = page.get_by_test_id("stTopNavLink").filter(has_text=TITLES[name]).first.evaluate(UNTIL_DRAWN)
+    assert not page.get_by_text("could not be drawn").count(), page.url
+    return seconds
+
+
+def visit(browser: Browser, url: str, name: str) -> list[float]:
+    """The seconds that the page takes in each of the ways of TARGETS."""
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        with context.new_page() as page:
+            cold = timed(page, address=f"{url}/{PATHS[name]}")
+        again = timed(page := context.new_page(), address=f"{url}/{PATHS[name]}")
+        timed(page, name="report")
+        return [cold, again, timed(page, name=name)]
+
+
+def against_targets(browser: Browser, empty: Home, full: Home, repeats: int) -> None:
+    stored = list[str]()
+    print(f"Seconds, the median of {repeats}\n{'':24}{'target':>8}{'empty':>8}{'large':>8}{'storing':>8}")
+    for name in PATHS:
+        rounds: list[list[list[float]]] = [[], [], []]
+        for _ in range(repeats):
+            for own, (home, is_storing) in zip(rounds, ((empty, False), (full, False), (full, True)), strict=True):
+                with serving(home) as (_, url), storing(home, stored) if is_storing else nullcontext():
+                    own.append(visit(browser, url, name))
+        for index, (way, target) in enumerate(TARGETS.items()):
+            figures = "".join(f"{median(each[index] for each in own):8.2f}" for own in rounds)
+            print(f"{TITLES[name] + ', ' + way:24}{target:8.1f}{figures}", flush=True)
+    print(f"{len(stored)} runs were stored and judged meanwhile.")
 
 
 def share_of_a_core(process: psutil.Process) -> float:
@@ -141,35 +147,43 @@ def share_of_a_core(process: psutil.Process) -> float:
     return (sum(process.cpu_times()[:2]) - before) / IDLE_SECONDS
 
 
-def main(folder: Path) -> None:
-    is_new, full = not folder.exists(), Home.open(folder)
-    if is_new:
-        fill(full)
-    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as scratch:
+def other_pages(browser: Browser, full: Home, repeats: int) -> None:
+    first, *others = TITLES
+    with serving(full) as (service, url):
+        timed(page := browser.new_page(viewport={"width": 1440, "height": 900}), address=url)
+        rounds = [{name: timed(page, name=name) for name in (*others, first)} for _ in range(1 + repeats)]
+        for name, title in TITLES.items():  # the first round loads each page's code, and does not count
+            print(f"{title:12} {median(each[name] for each in rounds[1:]):.2f} s from the menu", flush=True)
+        # The overview looks more often while a run is pending. This one waits for the CPU, which we hold.
+        held, client = reserve([Resources()], []), find_service(full)
+        assert not isinstance(held, Waiting), held
+        assert client is not None
+        run_id = client.submit("throughput", device="cpu")
+        page.get_by_text("Running and queued").wait_for()
+        with_tab = share_of_a_core(service)
+        page.close()
+        without = share_of_a_core(service)
+        client.cancel(run_id)
+    print(f"With a run pending, the service takes {with_tab:.1%} of a core with a tab open, and {without:.1%} without.")
+
+
+def main(folder: Path, repeats: int, others: bool) -> None:
+    if not folder.exists():
+        fill(Home.open(folder))
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        empty, full = Home.open(Path(scratch, "empty")), Home.open(shutil.copytree(folder, Path(scratch, "full")))
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        with serving(Home.open(scratch)) as (_, url):
-            empty = draw_times(page, url)
-        with serving(full) as (service, url):
-            for name, seconds in draw_times(page, url).items():
-                print(f"{name:12} {seconds:.2f} s, {seconds / empty[name]:.1f} times the empty page", flush=True)
-            # The overview looks more often while a run is pending. This one waits for the CPU, which we hold.
-            held = reserve([Resources()], [])
-            assert not isinstance(held, Waiting), held
-            client = find_service(full)
-            assert client is not None
-            run_id = client.submit("throughput", device="cpu")
-            page.get_by_text("Running and queued").wait_for()
-            with_tab = share_of_a_core(service)
-            page.close()
-            without = share_of_a_core(service)
-            client.cancel(run_id)
-    print(
-        f"With a run pending, the service takes {with_tab:.1%} of a core with the overview open, {without:.1%} without."
-    )
+        if others:
+            other_pages(browser, full, repeats)
+        else:
+            against_targets(browser, empty, full, repeats)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--others", action="store_true", help="time every page from the menu, and an open tab's cost")
+    main(**vars(parser.parse_args()))

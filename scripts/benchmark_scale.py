@@ -22,66 +22,24 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmark_pages import serving
+from made_up_history import History, new_run, serving
 
 from bench.config.data_dir import Home
 from bench.config.load import load_config
 from bench.history.record import record
 from bench.regressions import detect
-from bench.runner.outcome import Outcome
-from bench.scheduling import submit
-from bench.scheduling.request import RunRequest
 from bench.service.ownership import find_service
-from bench.spec.events import Event, Fact, Resolved
-from bench.spec.registry import load_suite
-from bench.spec.series import digest, series_id, workload_identity
 from dashboard.data import headlines, trends
-from storage.database import Database, as_row
+from storage.database import Database
 from storage.queries import alerts, browsing, history, incidents, queue
-from storage.records import MAIN_BRANCH, Params, Result, Run, Series, now
+from storage.records import Params, now
 
 BENCHMARKS, REPEATS, CSV_ROWS = 50, 5, 1_000_000
 WAIT_RUNS = 10  # stored and judged while a page's query is timed
 PAUSE_S = 0.02  # between two of those queries
 POINTS: list[Params] = [{"prompt_tokens": 2**size, "concurrency": 2**load} for size in range(10) for load in range(5)]
 MEASURED = [(metric, point) for point in POINTS for metric in ("ttft_ms", "tpot_ms")]
-FACTS = {"torch": "2.13.0", "packages": {f"package-{number}": f"1.{number}.0" for number in range(150)}}
-
-
-def new_run(home: Home, index: int) -> Run:
-    request = RunRequest("throughput", f"made-up-{index}", {"output_tokens": 10 + index})
-    return submit.new_run(submit.resolve(request, load_config(home.config, must_exist=False), "cli"))
-
-
-def fill(home: Home, nights: int) -> None:
-    with closing(Database(home.path)) as db:
-        for index in range(BENCHMARKS):
-            run = new_run(home, index)
-            identity = workload_identity(load_suite("throughput"), run.settings, {}, "GPU", MAIN_BRANCH)
-            ended = {"status": "succeeded", "hardware": "GPU", "facts": FACTS, "origin": "schedule"}
-            db.insert("runs", [as_row(run, **ended, identity=identity, workload_id=(workload := digest(identity)))])
-            series = (Series(series_id(workload, m, at), workload, m, at, "ms", "lower") for m, at in MEASURED)
-            db.insert("series", [as_row(each, position=place) for place, each in enumerate(series)])
-        db.execute("CREATE TEMP TABLE first AS FROM store.runs; DELETE FROM store.runs")
-        for start in range(nights, 0, -20):  # in the order of time, as they would have come
-            db.execute(f"""
-                CREATE OR REPLACE TEMP TABLE nights AS
-                SELECT * EXCLUDE (moment) REPLACE (
-                    strftime(moment, '%Y%m%d-%H%M%S-') || right(run_id, 6) AS run_id, moment AS queued_at,
-                    moment AS started_at, moment AS finished_at,
-                    json_merge_patch(facts, json_object('other_cpu_cores', random())) AS facts
-                ) FROM first, (
-                    SELECT now()::TIMESTAMP - to_days(range::INT) AS moment
-                    FROM range({start}, {max(0, start - 20)}, -1)
-                );
-                INSERT INTO store.runs FROM nights ORDER BY run_id;
-                INSERT INTO store.results BY NAME
-                SELECT *, 8 AS n, 0.97 * value AS ci_low, 1.03 * value AS ci_high FROM (
-                    SELECT run_id, position, series_id,
-                           (1 + position) * (1 + 0.04 * (random() + random() + random() - 1.5)) AS value
-                    FROM nights JOIN store.series USING (workload_id)
-                ) ORDER BY run_id, position
-            """)
+HISTORY = History(BENCHMARKS, MEASURED)
 
 
 def seconds(work: Callable[[], object], before: Callable[[], object] = lambda: None, repeats: int = REPEATS) -> float:
@@ -109,12 +67,6 @@ def of_the_pages(home: Home) -> Iterator[tuple[str, float]]:
         yield "A trend, s", seconds(trend)
         yield "Its marks of upgrades, s", seconds(lambda: trends.upgrades(db, series.workload_id))
         yield "The overview's data, s", seconds(overview)
-
-
-def new_outcome(rng: random.Random, factor: float = 1.0) -> Outcome:
-    events: list[Event] = [Resolved("GPU"), *(Fact(name, value) for name, value in FACTS.items())]
-    events += (Result(m, factor * (1 + i) * rng.gauss(1, 0.02), n=8, params=at) for i, (m, at) in enumerate(MEASURED))
-    return Outcome("succeeded", None, now(), events=events)
 
 
 def timed_beside_a_page(db: Database, work: Callable[[], object]) -> tuple[float, float]:
@@ -145,7 +97,7 @@ def of_the_waits(home: Home) -> Iterator[tuple[str, float]]:
         alerts.still_open(db)
         idle, storing, judging = [], [], []
         for turn in range(WAIT_RUNS):
-            run, outcome = new_run(home, BENCHMARKS - 1 - turn), new_outcome(rng, 1.5 if turn == 0 else 1.0)
+            run, outcome = new_run(home, BENCHMARKS - 1 - turn), HISTORY.new_outcome(rng, 1.5 if turn == 0 else 1.0)
             storing.append(timed_beside_a_page(db, partial(record, db, run, outcome)))
             judging.append(timed_beside_a_page(db, partial(detect.judge_next, db, config)))
             assert not alerts.unjudged(db)
@@ -163,7 +115,7 @@ def of_the_service(home: Home, scratch: Path) -> Iterator[tuple[str, float]]:
         assert client is not None
 
         def store(factor: float = 1.0) -> None:
-            client.store_run(new_run(home, next(turns)), new_outcome(rng, factor))
+            client.store_run(new_run(home, next(turns)), HISTORY.new_outcome(rng, factor))
 
         def query() -> None:
             chosen = "benchmark = 'made-up-7' AND metric = 'tpot_ms'"
@@ -204,7 +156,7 @@ def main(folder: Path, sizes: list[float], only_waits: bool) -> None:
     first: dict[str, float] = {}
     for millions in sizes:
         if not (kept := folder / f"{millions:g}").exists():
-            fill(Home.open(kept), round(millions * 1e6 / BENCHMARKS / len(MEASURED)))
+            HISTORY.fill(Home.open(kept), round(millions * 1e6 / BENCHMARKS / len(MEASURED)))
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             home = Home.open(shutil.copytree(kept, Path(scratch, "home")))
             print(f"{millions:g} million results, {(kept / 'inferwatch.duckdb').stat().st_size / 1e6:,.0f} MB")

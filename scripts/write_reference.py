@@ -28,7 +28,7 @@ from storage.database import Database
 from storage.queries import browsing
 from storage.queries.examples import EXAMPLES
 from storage.records import MAX_LABEL
-from storage.sandbox import MAX_AT_ONCE, MAX_ROWS, MAX_SECONDS
+from storage.sandbox import MAX_AT_ONCE, MAX_ROWS, MAX_SECONDS, QUICK_SECONDS
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PROJECT = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"]
@@ -63,10 +63,13 @@ works, and sees every run that has finished.
 
 A query runs in a process of its own, on a read-only copy, with no access to files or the network. It gets
 {MAX_SECONDS:g} s, 1 GB and {MAX_ROWS:,} rows (10,000 on the page); a cut answer says so.
-{MAX_AT_ONCE} run at once. For more, use [a backup](history.md#backing-up).
+{MAX_AT_ONCE} run at once, and one more that ends within {QUICK_SECONDS:g} s, so long queries do not hold up a
+short one. A query ends at once when you press Stop or Ctrl+C, run another in the same tab, or leave the page.
+For more, use [a backup](history.md#backing-up).
 
 In CSV, text that a spreadsheet would run as a formula gets an apostrophe in front. In
-the page's Parquet, numbers, truth values and times keep their types, and the rest is text.
+the page's Parquet, numbers, truth values and times keep their types, and the rest is text. Infinity and NaN are null
+everywhere but on the page and in its downloads.
 
 ## Views
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import resource
 import signal
 import sys
@@ -25,14 +26,26 @@ _LOCKDOWN = """
     SET enable_external_access = false;
     SET lock_configuration = true;
 """
+_WRITES = {"INSERT", "UPDATE", "DELETE", "MERGE_INTO", "ALTER", "DROP", "COPY", "EXPORT", "ATTACH"}
+_ONLY_READS = (
+    "Queries can only read. To take a run off the trends, exclude it on its page; to take back an import, use "
+    "`inferwatch import --remove`."
+)
+_TOO_LARGE = "The query needs more than its 1 GB of memory. Filter or aggregate more, or select fewer columns."
 
 
 def answer(snapshot: str, query: str, max_rows: int) -> dict[str, Any]:
     connection = connect(Path(snapshot), read_only=True)
     connection.execute(_LOCKDOWN)
-    if not connection.extract_statements(query):
+    if not (kinds := {each.type.name for each in connection.extract_statements(query)}):
         return {"error": "The query is empty. Try: SELECT * FROM results LIMIT 10"}
-    cursor = connection.execute(query)
+    try:
+        cursor = connection.execute(query)
+    except duckdb.Error as error:
+        # DuckDB would say that a view is no table. A query that creates a temporary table may write to that.
+        if (kinds & _WRITES and "CREATE" not in kinds) or re.search("in read-only mode|base table", str(error)):
+            return {"error": _ONLY_READS}
+        raise
     names, types = (
         [column[0] for column in cursor.description],
         [str(column[1]) for column in cursor.description],
@@ -55,7 +68,7 @@ def _plain(value: Any, kind: str = "") -> Any:
     if kind == "JSON" and value is not None:
         return _plain(json.loads(value))
     if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else None
+        return float(value)
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict):
@@ -74,10 +87,10 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     try:
         reply = json.dumps(answer(**request))
+    except (duckdb.OutOfMemoryException, MemoryError):  # DuckDB's own advice is to change settings that are locked
+        reply = json.dumps({"error": _TOO_LARGE})
     except (duckdb.Error, ValueError, OverflowError) as error:
         reply = json.dumps({"error": str(error)})
-    except MemoryError:
-        reply = json.dumps({"error": "The result does not fit in memory. Select fewer rows or columns."})
     if len(reply) > MAX_REPLY_BYTES:
         reply = json.dumps({"error": f"The result is over {MAX_REPLY_BYTES >> 20} MB. Select fewer rows or columns."})
     sys.stdout.write(reply)

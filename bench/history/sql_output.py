@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.spec.errors import InputError
-from storage.sandbox import MAX_ROWS, Answer, QueryError, run_query
+from storage.sandbox import MAX_ROWS, Answer, Poll, QueryError, run_query
 
 if TYPE_CHECKING:
     import pandas
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 _ARROW_TYPES = {"DOUBLE": "float64", "FLOAT": "float64", "DECIMAL": "float64", "BOOLEAN": "bool", "DATE": "date32"}
 
 
-def answer_query(snapshot: Path, sql: str, max_rows: int = MAX_ROWS) -> Answer:
+def answer_query(
+    snapshot: Path, sql: str, max_rows: int = MAX_ROWS, *, poll: Poll | None = None, only_finite: bool = True
+) -> Answer:
     try:
-        return run_query(snapshot, sql, max_rows)
+        return run_query(snapshot, sql, max_rows, poll=poll, only_finite=only_finite)
     except QueryError as error:
         raise InputError(str(error)) from None
 

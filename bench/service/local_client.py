@@ -48,7 +48,7 @@ from storage.records import (
     SavedSchedule,
     now,
 )
-from storage.sandbox import Answer
+from storage.sandbox import Answer, Poll
 from storage.transfer import imported
 
 if TYPE_CHECKING:
@@ -168,8 +168,10 @@ class LocalClient(Client):
         offset: int = 0,
     ) -> list[records.RunSummary]:
         _check_page(limit, offset)
-        wanted = {"benchmark": benchmark, "suite": suite, "status": status}
-        found = browsing.search(self._db, search.split()[:MAX_WORDS], **wanted, limit=limit, skip=offset)
+        words = search.split()[:MAX_WORDS]
+        found = browsing.search(
+            self._db, words, benchmark=benchmark, suite=suite, status=status, limit=limit, skip=offset
+        )
         return [record_from(records.RunSummary, run) for run in found]
 
     def log(self, run_id: str) -> str:
@@ -255,8 +257,8 @@ class LocalClient(Client):
         self.decide(alert_id, action, note, revision=revision)
         return existing(alerts.find(self._db, alert_id), "alert", alert_id)
 
-    def query(self, sql: str) -> Answer:
-        return answer_query(self._db.snapshot(), sql)
+    def query(self, sql: str, *, poll: Poll | None = None) -> Answer:
+        return answer_query(self._db.snapshot(), sql, poll=poll)
 
     def report(self, request: ReportRequest) -> str:
         return self._render(self._db, self.config(), request)

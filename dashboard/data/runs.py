@@ -1,13 +1,15 @@
 """Stored runs as the pages show them, with more fields than the Client's records have."""
 
 from dataclasses import replace
+from datetime import UTC, datetime, tzinfo
 
 from bench.spec.suite import on_server
+from dashboard.formatting import words
 from storage.database import Database
 from storage.queries import browsing, queue, runs
-from storage.records import Run
+from storage.records import Run, now
 
-MAX_WORDS = 8  # of a search
+MAX_WORDS = 40  # of a search
 
 find = runs.find
 last_of_workload = runs.last_of_workload
@@ -17,9 +19,16 @@ pending = queue.pending
 suites_with_results = browsing.suites
 
 
-def search(db: Database, text: str = "", *, suite: str = "", status: str = "", limit: int, skip: int = 0) -> list[Run]:
-    """The runs that have each word of the text, newest first."""
-    found = browsing.search(db, text.split()[:MAX_WORDS], suite=suite, status=status, limit=limit, skip=skip)
+def search(
+    db: Database, text: str = "", zone: tzinfo = UTC, *, suite: str = "", status: str = "", limit: int, skip: int = 0
+) -> list[Run]:
+    """The runs that have each word of the text, as it is stored or as a list shows it, newest first."""
+    clocks = {str(datetime(now().year, month, 1, tzinfo=zone).tzname()).lower() for month in (1, 7)}
+    typed = (word.rstrip(",") for word in text.lower().split())
+    wanted = [word for word in typed if word not in ("", "·", *clocks)][:MAX_WORDS]
+    engines = {kind: name for kind, name in words.SERVER_KINDS.items() if any(word in name.lower() for word in wanted)}
+    wording = browsing.Wording(str(zone), words.ORIGINS, words.PURPOSES, engines)
+    found = browsing.search(db, wanted, wording=wording, suite=suite, status=status, limit=limit, skip=skip)
     return with_server_kinds(db, found)
 
 

@@ -21,7 +21,7 @@ from dashboard.suite_views import wording
 from storage.records import MAIN_BRANCH, Origin, Purpose, Run
 
 MAX_FACT = 40  # characters
-_ORIGINS: dict[Origin, str] = {
+ORIGINS: dict[Origin, str] = {
     "schedule": "its schedule",
     "starter": "the first start",
     "cli": "the command line",
@@ -30,7 +30,7 @@ _ORIGINS: dict[Origin, str] = {
     "rerun": "a disturbed run",
     "import": "an import",
 }
-_PURPOSES: dict[Purpose, str] = {"confirmation": "a suspected change", "experiment": "an experiment"}
+PURPOSES: dict[Purpose, str] = {"confirmation": "a suspected change", "experiment": "an experiment"}
 _NAMES = {
     "n_draft": "draft length",
     "n_min": "shortest draft",
@@ -56,7 +56,7 @@ _NAMES = {
 }
 _SPELLINGS = {"api": "API", "cpu": "CPU", "cuda": "CUDA", "gpu": "GPU", "gpus": "GPUs", "kl": "KL", "url": "URL"}
 _ENGINES = {"llamacpp": "llama.cpp", "openai": "OpenAI-compatible server"}
-_SERVER_KINDS = _ENGINES | {  # any other kind is shown as it is stored
+SERVER_KINDS = _ENGINES | {  # any other kind is shown as it is stored
     "vllm": "vLLM",
     "sglang": "SGLang",
     "sglang-router": "SGLang router",
@@ -81,7 +81,7 @@ def capital(text: str) -> str:
 
 def origin(run: Run) -> str:
     """What the run came from."""
-    return _PURPOSES.get(run.purpose) or _ORIGINS[run.origin]
+    return PURPOSES.get(run.purpose) or ORIGINS[run.origin]
 
 
 def suite(key: str) -> str:
@@ -154,7 +154,7 @@ def estimate(result: RunResult, metric: Metric) -> str:
 def engine(run: Run) -> str:
     """What ran the model: the kind of server if that is known, else the setting `engine`."""
     if kind := run.facts.get("server_kind"):
-        return _SERVER_KINDS.get(kind, str(kind))
+        return SERVER_KINDS.get(kind, str(kind))
     found = str(run.settings.get("engine") or "")
     return "" if found == "auto" else _ENGINES.get(found, found)
 

@@ -1,20 +1,23 @@
 """The Compare page: the verdict on two stored runs, and what else differs between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import streamlit as st
 
+from bench.experiments.compare.historical import MEASURE_NOW
 from bench.history.report_request import ReportRequest
 from bench.regressions import causes
 from bench.spec.errors import InputError
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.registry import find_metric
+from dashboard import navigation
 from dashboard.components import comparison, url_state, widgets
 from dashboard.components.download import download_button
 from dashboard.data import runs
 from dashboard.formatting import tables, words
-from dashboard.state import client
+from dashboard.state import client, may_change
 from storage.records import Run
 
 MAX_RUNS = 200
@@ -24,7 +27,8 @@ def render() -> None:
     st.title("Compare", anchor=False)
     newest = sorted(client().read(runs.search, status="succeeded", limit=20), key=lambda run: bool(run.exclusion))
     if len(newest) < 2:
-        widgets.nothing_yet("second run to compare with" if newest else "runs")
+        missing = "second run to compare with" if newest else "runs"
+        widgets.keep_fresh(lambda: widgets.nothing_yet(missing), is_busy=False)
         return
     left, middle, right = st.columns([3, 2, 1])
     with left:
@@ -33,7 +37,7 @@ def render() -> None:
         chosen = url_state.text("Metrics", "metrics", placeholder="The usual ones; or ttft_ms, tpot_ms=10%")
     with right:
         margin = url_state.text("Margin", "margin", default=DEFAULT_MARGIN)
-    listed = client().read(runs.search, text, status="succeeded", limit=MAX_RUNS)
+    listed = client().read(runs.search, text, widgets.zone(), status="succeeded", limit=MAX_RUNS)
     left, right = st.columns(2)
     with right:
         candidate = _choose_run("Candidate", listed, newest[0])
@@ -43,6 +47,10 @@ def render() -> None:
         usual = earlier or next(alike, newest[1])
         _let_baseline_follow(candidate, usual)
         baseline = _choose_run("Baseline", listed, usual)
+    if len(listed) == MAX_RUNS:
+        st.caption(f"The lists have the newest {MAX_RUNS} runs. Narrow them to reach older ones.")
+    elif not listed:
+        st.caption("No run matches, so the lists have only the two that are compared.")
     widgets.exclusion(baseline, "baseline")
     widgets.exclusion(candidate, "candidate")
     _verdict(baseline, candidate, margin, [word for word in chosen.split(",") if word.strip()])
@@ -82,6 +90,9 @@ def _verdict(baseline: Run, candidate: Run, margin: str, metrics: list[str]) -> 
     except InputError as error:
         widgets.notice("no verdict", "orange", words.capital(str(error)))
         return
+    if MEASURE_NOW in found.warnings and may_change() and "import" not in (baseline.origin, candidate.origin):
+        _offer_to_measure(baseline, candidate)
+        found = replace(found, warnings=[each for each in found.warnings if each != MEASURE_NOW])
     comparison.show_verdict(found, candidate)
     request = ReportRequest(runs=[baseline.run_id, candidate.run_id], margin=margin, metrics=metrics)
     report = partial(client().report, request)
@@ -89,6 +100,13 @@ def _verdict(baseline: Run, candidate: Run, margin: str, metrics: list[str]) -> 
         download_button("Download as a report", report, "comparison.html")
         widgets.run_link(baseline.run_id, "The baseline")
         widgets.run_link(candidate.run_id, "The candidate")
+
+
+def _offer_to_measure(baseline: Run, candidate: Run) -> None:
+    place = {"new": "comparison", "baseline_run": baseline.run_id, "candidate_run": candidate.run_id}
+    with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        st.text("Stored runs cannot settle this. Measuring the two in turns needs no history.")
+        st.page_link(navigation.page("experiments"), label="**Measure now**", query_params=place, icon=widgets.ARROW)
 
 
 def _side_by_side(baseline: Run, candidate: Run) -> None:

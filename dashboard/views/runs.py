@@ -1,6 +1,6 @@
 """The Runs page: a list to search, or the one run that the URL names."""
 
-from typing import get_args
+from typing import Any, get_args
 
 import streamlit as st
 
@@ -13,6 +13,7 @@ from dashboard.state import client
 from storage.records import Run, Status
 
 PAGE = 40
+MAX_NOTE = 90  # characters
 
 
 def render() -> None:
@@ -23,12 +24,12 @@ def render() -> None:
         st.warning("There is no such run in this data directory. These are the runs that it has.")
     st.title("Runs", anchor=False)
     if not client().runs(limit=1):
-        widgets.nothing_yet("runs")
+        widgets.keep_fresh(lambda: widgets.nothing_yet("runs"), is_busy=False)
         return
     left, middle, right = st.columns([3, 1, 1])
     with left:
         text = url_state.text(
-            "Search", "find", "page", placeholder="Benchmark, model, hardware, commit, label or error"
+            "Search", "find", "page", placeholder="Any words of the list, a setting, a commit or a run's id"
         )
     with middle:
         suites = {"": "All"} | {each: words.suite(each) for each in suite_names()}
@@ -37,12 +38,17 @@ def render() -> None:
         statuses = {"": "All"} | {each: each.capitalize() for each in get_args(Status)}
         status = url_state.choice("Status", "status", statuses, "page")
     number = url_state.page_number()
-    found = client().read(runs.search, text, suite=suite, status=status, limit=PAGE + 1, skip=number * PAGE)
-    if found:
-        widgets.plain_table(("Run", "Status", "Queued", "Took"), [_row(run) for run in found[:PAGE]])
-    else:
-        st.info("No run matches.")
+    wanted: dict[str, Any] = {"suite": suite, "status": status, "limit": PAGE + 1, "skip": number * PAGE}
+    found = client().read(runs.search, text, widgets.zone(), **wanted)
+    widgets.keep_fresh(lambda: _table(found[:PAGE], number), is_busy=bool(client().read(runs.pending)))
     url_state.pager(number, len(found) > PAGE)
+
+
+def _table(listed: list[Run], page: int) -> None:
+    if listed:
+        widgets.plain_table(("Run", "Status", "Queued", "Took"), [_row(run) for run in listed])
+    else:
+        st.info("The list ends before this page." if page else "No run matches.")
 
 
 def _row(run: Run) -> tuple[str, ...]:
@@ -53,11 +59,13 @@ def _row(run: Run) -> tuple[str, ...]:
         markup.tag(f"attempt {run.attempt}") if run.attempt > 1 else "",
     ]
     labels = ", ".join(f"{name}: {value}" for name, value in run.labels.items())
-    setup = " · ".join(filter(None, (words.setup(run), labels)))
+    setup = " · ".join(filter(None, (words.setup(run), (run.commit or "")[:10], labels)))
     worker = f" · on {run.worker}" if run.worker and client().has_fleet else ""
+    progress = client().progress(run.run_id) if run.status == "running" else None
+    note = progress.message if progress else run.error or run.exclusion or ""
     return (
         markup.over(markup.link(run.benchmark, "runs", run=run.run_id), setup),
-        markup.over(markup.joined(flags, " "), (run.error or "")[:90]),
+        markup.over(markup.joined(flags, " "), note[:MAX_NOTE] + ("…" if note[MAX_NOTE:] else "")),
         markup.over(widgets.when(run.queued_at), f"from {words.origin(run)}{worker}"),
         words.duration(run),
     )

@@ -1,16 +1,16 @@
 """The SQL page: a read-only query of the history, as a table, a chart or a download."""
 
+import time
 from functools import partial
 from typing import Any
 
-import altair as alt
 import pandas as pd
 import streamlit as st
 
 from bench.history.sql_output import answer_query, as_csv, as_parquet, cell_text
 from bench.spec import display
 from bench.spec.errors import InputError
-from dashboard.charts.style import colour_by, number_axis, table, titled
+from dashboard.charts.query import Plot, cells, colour_sets, numeric_columns, query_chart, time_columns
 from dashboard.components import url_state, widgets
 from dashboard.components.failures import guarded
 from dashboard.data import schema
@@ -20,8 +20,8 @@ from storage.errors import StorageError
 from storage.sandbox import MAX_SECONDS, Answer
 
 MAX_ROWS = 10_000
-MAX_DRAWN = 2_000
-MAX_COLOURS = 12
+CHARTS_A_PAGE = 4
+_OUTCOME = "sql/outcome"  # the last query, with its answer, its error, or None if it was stopped
 
 
 def render() -> None:
@@ -34,14 +34,33 @@ def render() -> None:
         _editor(query)
     if query is None:
         return
+    running = st.empty()
+    if st.session_state.get(_OUTCOME, (None,))[0] != query:
+        with running.container(horizontal=True, vertical_alignment="center"):
+            st.session_state[_OUTCOME] = query, _run(query)
+        running.empty()
+    match st.session_state[_OUTCOME][1]:
+        case Answer() as answer:
+            _show_answer(answer)
+        case str(error):
+            st.error("The query failed.")
+            st.code(error, language=None, wrap_lines=True)
+        case None:
+            st.info("The query was stopped.")
+
+
+def _run(query: str) -> Answer | str:
+    """Streamlit ends a script where it draws. Drawing the time thus ends the query once the tab has moved on."""
+    st.button("Stop the query", on_click=guarded(_stop), args=(query,), icon=":material/stop:")
+    clock, start = st.empty(), time.monotonic()
+
+    def show_time() -> None:
+        clock.caption(f"Running for {time.monotonic() - start:.0f} s")
+
     try:
-        if st.session_state.get("sql/answer", (None,))[0] != query:
-            st.session_state["sql/answer"] = query, answer_query(client().snapshot(), query, MAX_ROWS)
+        return answer_query(client().snapshot(), query, MAX_ROWS, poll=show_time, only_finite=False)
     except (InputError, StorageError) as error:
-        st.error("The query failed.")
-        st.code(str(error), language=None, wrap_lines=True)
-        return
-    _show_answer(st.session_state["sql/answer"][1])
+        return str(error)
 
 
 def _views() -> None:
@@ -67,8 +86,8 @@ def _editor(query: str | None) -> None:
     )
     with st.form("query", border=False):
         st.html("<style>textarea { font-family: 'Source Code Pro', monospace !important }</style>")
-        key, text = f"sql/text/{query}", next(iter(schema.EXAMPLES.values())) if query is None else query
-        st.text_area("Query", text, height=220, key=key, label_visibility="collapsed")
+        key, text = _text_key(query), next(iter(schema.EXAMPLES.values())) if query is None else query
+        st.text_area("Query", "" if key in st.session_state else text, 220, key=key, label_visibility="collapsed")
         with st.container(horizontal=True, vertical_alignment="center"):
             st.form_submit_button(
                 "Run the query", type="primary", on_click=guarded(lambda: _choose(st.session_state[key]))
@@ -87,73 +106,56 @@ def _show_answer(answer: Answer) -> None:
     if shown == "chart":
         _quick_chart(answer)
         return
-    digits = st.column_config.NumberColumn(format="%.6g")  # the default shows a drift of 1e-6 as 0
-    reals = [name for name, kind in zip(answer.columns, answer.types, strict=True) if kind in ("DOUBLE", "FLOAT")]
-    frame = pd.DataFrame({name: _column(answer, index) for index, name in enumerate(answer.columns)})
-    st.dataframe(frame, hide_index=True, column_config=dict.fromkeys(reals, digits))
+    numbers = [name for name in numeric_columns(answer) if all(abs(cell or 0) < 2**53 for cell in cells(answer, name))]
+    frame = pd.DataFrame({name: _column(answer, name, is_numeric=name in numbers) for name in answer.columns})
+    digits = st.column_config.NumberColumn(format="%.15g")  # the default shows a drift of 1e-6 as 0
+    reals = [name for name in numbers if float in map(type, cells(answer, name))]
+    st.dataframe(frame, hide_index=True, column_config=dict.fromkeys(reals, digits), placeholder="NULL")
 
 
-def _is_numeric(answer: Answer, index: int) -> bool:
-    cells = [row[index] for row in answer.rows if row[index] is not None]
-    return bool(cells) and all(type(cell) in (int, float) and abs(cell) < 2**53 for cell in cells)
-
-
-def _column(answer: Answer, index: int) -> list[Any]:
-    """Numbers stay numbers, so that they sort; the rest become text."""
-    numeric = _is_numeric(answer, index)
-    return [row[index] if numeric or row[index] is None else cell_text(row[index]) for row in answer.rows]
+def _column(answer: Answer, name: str, *, is_numeric: bool) -> list[Any]:
+    """Numbers that a browser can hold stay numbers, so that they sort. The rest become text."""
+    return [cell if is_numeric or cell is None else cell_text(cell) for cell in cells(answer, name)]
 
 
 def _quick_chart(answer: Answer) -> None:
-    names = {str(index): name for index, name in enumerate(answer.columns)}
-    times = [key for key in names if answer.types[int(key)].startswith(("TIMESTAMP", "DATE"))]
-    if not (numbers := {key: name for key, name in names.items() if _is_numeric(answer, int(key))}):
+    """Columns are chosen by their names, so the choices outlast an edit of the query."""
+    names = {name: name for name in answer.columns}
+    if not (numbers := {name: name for name in numeric_columns(answer)}):
         st.info("A chart needs a column of numbers.")
         return
     controls = st.columns(4)
     with controls[0]:
-        kind = url_state.choice("Marks", "marks", {"point": "Points", "line": "Lines", "bar": "Bars"})
+        marks = url_state.choice("Marks", "marks", {"point": "Points", "line": "Lines", "bar": "Bars"})
     with controls[1]:
-        x = url_state.choice("Across", "x", names, default=next(iter(times), None))
+        x = url_state.choice("Across", "x", names, default=next(iter(time_columns(answer)), None))
     with controls[2]:
-        y = url_state.choice(
-            "Up", "y", numbers, default=next((k for k in numbers if names[k] == "value"), list(numbers)[-1])
-        )
+        y = url_state.choice("Up", "y", numbers, default=numbers.get("value") or list(numbers)[-1])
     with controls[3]:
-        group = url_state.choice("Colour", "colour", {"": "None"} | names)
-    groups = [str(cell)[:60] for cell in _column(answer, int(group))] if group else [""] * len(answer.rows)
-    kept = list(dict.fromkeys(groups))[:MAX_COLOURS]
-    across = [f"{cell}Z" if cell and answer.types[int(x)] == "TIMESTAMP" else cell for cell in _column(answer, int(x))]
-    # Under names of our own: Vega would read the user's as paths.
-    cells = zip(across, _column(answer, int(y)), groups, strict=True)
-    rows = [{"x": one, "y": two, "group": name} for one, two, name in cells if name in kept][:MAX_DRAWN]
-    scale = "T" if x in times else "Q" if x in numbers and kind != "bar" else "N"
-    chart = getattr(table(rows), f"mark_{kind}")(
-        **({"point": True} if kind == "line" else {"filled": True, "opacity": 1})
-    ).encode(
-        x=alt.X(
-            f"x:{scale}",
-            title=names[x],
-            sort=None,
-            axis=alt.Axis(tickCount=8, labelLimit=200),
-            scale=alt.Scale(type="utc") if x in times else alt.Undefined,
-        ),
-        y=alt.Y("y:Q", title=names[y], axis=number_axis(), stack=None),
-        color=colour_by("group", kept),
-        tooltip=[alt.Tooltip(f"x:{scale}", title=names[x]), alt.Tooltip("y:Q", title=names[y])],
-        **({"xOffset": "group:N"} if kind == "bar" and scale == "N" else {}),
-    )
-    cut = f"{len(rows):,} of {len(answer.rows):,} rows" if len(rows) < len(answer.rows) else ""
-    widgets.charts([titled([chart], f"{names[y]} by {names[x]}", [cut])])
+        plot = Plot(marks, x, y, url_state.choice("Colour", "colour", {"": "None"} | names, "page"))
+    shown = url_state.paged(colour_sets(answer, plot), CHARTS_A_PAGE)
+    widgets.charts([query_chart(answer, plot, groups) for groups in shown])
+
+
+def _text_key(query: str | None) -> str:
+    return f"sql/text/{query}"
 
 
 def _choose(query: str) -> None:
     """Puts the query in the URL. Pressing the button again reads the history anew."""
     if query != st.query_params.get("query"):
-        st.query_params.from_dict({"query": query})
-    st.session_state.pop("sql/answer", None)
+        st.query_params["query"] = query
+    st.session_state.pop(_OUTCOME, None)
 
 
 def _choose_example() -> None:
+    """The menu is emptied again, so that the same example can be chosen after an edit."""
     if name := st.session_state["sql/example"]:
-        _choose(schema.EXAMPLES[name])
+        query = schema.EXAMPLES[name]
+        st.query_params.from_dict({"query": query})
+        st.session_state.update({"sql/example": None, _text_key(query): query})
+        _choose(query)
+
+
+def _stop(query: str) -> None:
+    st.session_state[_OUTCOME] = query, None

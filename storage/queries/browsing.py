@@ -6,12 +6,32 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from storage.connection import quoted
 from storage.database import AMONG, Database
 from storage.order import ORDER, PLACE
 from storage.queries.runs import IS_POINT
-from storage.records import MAIN_BRANCH, SCHEDULED, Point, Run, Series
+from storage.records import MAIN_BRANCH, SCHEDULED, Origin, Point, Purpose, Run, Series
 
 _LIGHT = "SELECT * EXCLUDE (facts) FROM store.runs"
+_NEWEST_FIRST = "queued_at DESC, run_id DESC"  # the id keeps runs of one moment in order from page to page
+_SEARCHED = f"""
+    run_id, benchmark, suite, status, origin, nullif(purpose, 'trend'), experiment_id, worker, hardware, commit, branch,
+    error, json_extract_string(settings, '$.*'), 'excluded ' || exclusion, CASE WHEN disturbed THEN 'disturbed' END,
+    CASE WHEN branch <> '{MAIN_BRANCH}' THEN 'branch' END, CASE WHEN attempt > 1 THEN 'attempt ' || attempt END,
+    array_to_string([
+        concat(label.key, ': ', label.key, '=', label.value) FOR label IN map_entries(labels::MAP(VARCHAR, VARCHAR))
+    ], ' ')
+"""
+
+
+@dataclass(frozen=True)
+class Wording:
+    """What a list shows in place of stored values, so that a search finds that too."""
+
+    zone: str
+    origins: Mapping[Origin, str]
+    purposes: Mapping[Purpose, str]
+    engines: Mapping[str, str]  # by the kind of server. These need the runs' facts, which are slow to read.
 
 
 @dataclass(frozen=True)
@@ -84,22 +104,47 @@ def search(
     db: Database,
     words: Sequence[str] = (),
     *,
+    wording: Wording | None = None,
     benchmark: str = "",
     suite: str = "",
     status: str = "",
     limit: int,
     skip: int = 0,
 ) -> list[Run]:
-    """Newest first. Each word is somewhere in the run's names, settings, labels, commit or error."""
-    names = "run_id, benchmark, suite, status, origin, nullif(purpose, 'trend'), experiment_id"
-    fields = f"{names}, worker, hardware, commit, branch, error, exclusion"
-    text = f"lower(concat_ws(' ', {fields}, json_extract_string(settings, '$.*'), labels))"
+    """Newest first. Each word is somewhere in the run's names, settings, labels, commit, error or wording."""
+    text = f"lower(concat_ws(' ', {', '.join([_SEARCHED, *(_worded(wording) if wording else ())])}))"
+    has_all = f"list_bool_and([contains(text, lower(word)) FOR word IN [{', '.join('?' * len(words))}]])"
     query = f"""
-        {_LIGHT} WHERE ? IN ('', benchmark) AND ? IN ('', suite) AND ? IN ('', status)
-        {f" AND contains({text}, lower(?))" * len(words)}
-        ORDER BY queued_at DESC LIMIT ? OFFSET ?
+        {_LIGHT} WHERE run_id IN (
+            SELECT run_id FROM (
+                SELECT run_id, queued_at, {text} AS text FROM store.runs
+                WHERE ? IN ('', benchmark) AND ? IN ('', suite) AND ? IN ('', status)
+            ) WHERE {has_all if words else "true"} ORDER BY {_NEWEST_FIRST} LIMIT ? OFFSET ?
+        ) ORDER BY {_NEWEST_FIRST}
     """
     return db.select(Run, query, benchmark, suite, status, *words, limit, skip)
+
+
+def _worded(wording: Wording) -> list[str]:
+    """The SQL for each part of a run as a list words it."""
+
+    def named(value: str, names: Mapping[Any, str]) -> str:
+        return f"CASE {value} {' '.join(f'WHEN {quoted(k)} THEN {quoted(v)}' for k, v in names.items())} END"
+
+    def local(moment: str) -> str:
+        return f"strftime(timezone({quoted(wording.zone)}, {moment}::TIMESTAMPTZ), '%a %-d %b %Y, %H:%M')"
+
+    engine = named("coalesce(facts ->> 'server_kind', settings ->> 'engine')", wording.engines)
+    seconds = "round(epoch(finished_at - started_at))::BIGINT"
+    return [
+        f"'from ' || coalesce({named('purpose', wording.purposes)}, {named('origin', wording.origins)})",
+        *([engine] if wording.engines else []),
+        *(f"CASE WHEN (settings ->> '{key}') <> '' THEN '{key}' END" for key in ("draft", "baseline")),
+        "CASE WHEN worker IS NOT NULL THEN 'on' END",
+        local("queued_at"),
+        local("nullif(started_at, queued_at)"),
+        f"concat(nullif({seconds} // 60, 0) || ' min ', {seconds} % 60 || ' s')",
+    ]
 
 
 def suites(db: Database) -> list[str]:

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from storage import database, sandbox
@@ -15,7 +16,7 @@ from storage.queries import browsing, history, runs
 from storage.queries.examples import EXAMPLES
 from storage.records import now
 from storage.sandbox import QueryError, run_query
-from tests.support.helpers import FIRST_NIGHT, store_run
+from tests.support.helpers import ENDLESS, FIRST_NIGHT, store_run
 
 VIEWS = {
     "runs": "run_id benchmark suite status trigger worker hardware queued_at started_at finished_at settings labels "
@@ -110,7 +111,7 @@ def test_a_query_from_a_terminal_in_another_encoding_is_not_blamed_on_memory(db)
 
 def test_an_endless_query_is_stopped(db):
     with pytest.raises(QueryError, match="stopped after 1 s"):
-        run_query(db.snapshot(), "SELECT sum(hash(range)) FROM range(1e15::BIGINT)", seconds=1)
+        run_query(db.snapshot(), ENDLESS, seconds=1)
 
 
 def test_a_long_answer_is_marked_as_cut(db):
@@ -167,15 +168,58 @@ def test_a_query_cannot_spoil_the_snapshot(db, suffix):
 
 
 def test_a_query_cannot_exhaust_the_memory(db):
-    with pytest.raises(QueryError, match=r"(?i)memory"):
+    with pytest.raises(QueryError, match="memory") as refusal:
         rows(db, "SELECT len(range(1e9::BIGINT)), len(repeat('x', 4e9::BIGINT))")
+    assert "SET " not in str(refusal.value)
 
 
 def test_only_a_few_queries_run_at_once(db, monkeypatch):
-    monkeypatch.setattr(sandbox, "_TURNS", threading.Semaphore(0))
+    for places in ("_PLACES", "_QUICK_PLACE"):
+        monkeypatch.setattr(sandbox, places, threading.Semaphore(0))
     monkeypatch.setattr(sandbox, "WAIT_SECONDS", 0)
     with pytest.raises(QueryError, match="other queries are running"):
         rows(db, "SELECT 1")
+
+
+def test_long_queries_do_not_hold_up_a_short_one(db, monkeypatch):
+    monkeypatch.setattr(sandbox, "_PLACES", threading.Semaphore(0))
+    monkeypatch.setattr(sandbox, "QUICK_SECONDS", sandbox.MAX_SECONDS)  # for a busy machine
+    assert rows(db, "SELECT 1") == [[1]]
+
+
+def test_a_query_that_outlasts_the_quick_place_gets_the_next_free_one(db, monkeypatch):
+    monkeypatch.setattr(sandbox, "_PLACES", places := threading.Semaphore(0))
+    monkeypatch.setattr(sandbox, "QUICK_SECONDS", 0)
+    monkeypatch.setattr(sandbox, "POLL_SECONDS", 0.001)
+    assert run_query(db.snapshot(), "SELECT 1", poll=places.release).rows == [[1]]
+
+
+def test_a_stopped_query_leaves_no_process_and_frees_its_place(db, monkeypatch):
+    def stop():
+        started.extend(each for each in psutil.Process().children() if each not in before)
+        raise KeyboardInterrupt
+
+    snapshot, before, started = db.snapshot(), psutil.Process().children(), []
+    monkeypatch.setattr(sandbox, "_PLACES", places := threading.Semaphore(1))
+    with pytest.raises(KeyboardInterrupt):
+        run_query(snapshot, ENDLESS, poll=stop)
+    assert [each.is_running() for each in started] == [False]
+    assert places.acquire(blocking=False)
+
+
+@pytest.mark.parametrize(
+    ("query", "is_write"),
+    [
+        ("INSERT INTO results (value) VALUES (1)", True),
+        ("DELETE FROM results", True),
+        ("UPDATE runs SET status = 'failed'", True),
+        ("CREATE TABLE mine AS SELECT 1", True),
+        ("CREATE TEMP TABLE mine (a INT); INSERT INTO mine (b) VALUES (1)", False),
+    ],
+)
+def test_a_write_is_told_that_queries_only_read(db, query, is_write):
+    with pytest.raises(QueryError, match="can only read" if is_write else "does not have a column"):
+        rows(db, query)
 
 
 def test_runs_are_stored_while_a_snapshot_is_copied_and_are_not_in_it_by_half(db, monkeypatch):

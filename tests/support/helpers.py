@@ -33,6 +33,7 @@ from tests.support.skips import NOT_ON_HUB
 ROOT = Path(__file__).parents[2]
 PROGRAM = [sys.executable, "-P", "-m", "dashboard.main"]
 NO_CONFIG = Config(ZoneInfo("UTC"))
+ENDLESS = "SELECT sum(hash(range)) FROM range(1e15::BIGINT)"  # a query
 FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 REFERENCE = Path(os.environ.get("INFERWATCH_REFERENCE") or ROOT.parent / "shared" / "reference").absolute()
 

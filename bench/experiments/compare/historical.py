@@ -38,7 +38,7 @@ _OTHER_MACHINE = (
     "candidate's machine."
 )
 
-_MEASURE_NOW = (
+MEASURE_NOW = (
     "Stored runs cannot settle this. To measure both variants in turns, which needs no history, run: inferwatch "
     "compare BENCHMARK --baseline VARIANT --candidate VARIANT"
 )
@@ -194,7 +194,7 @@ def _compared(
     return replace(
         found,
         basis=found.basis + (", and the run-to-run spread on main" if any(used_spread) else ""),
-        warnings=[*found.warnings, *([_MEASURE_NOW] if is_open and found.verdict == "inconclusive" else [])],
+        warnings=[*found.warnings, *([MEASURE_NOW] if is_open and found.verdict == "inconclusive" else [])],
         differences=differences_without_prompts(causes.differences(baseline, candidate)),
     )
 

@@ -1,5 +1,6 @@
 """The API's routes. Each calls the Client. Their docstrings are the text of docs/api.md."""
 
+import asyncio
 import os
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -25,7 +26,7 @@ from bench.service.local_client import LocalClient
 from bench.service.records import ExperimentRecord, RunRecord
 from bench.spec.errors import InputError, RunError
 from storage.records import Alert, Experiment, ImportedFile, Incident, Merged, SavedSchedule
-from storage.sandbox import Answer
+from storage.sandbox import Answer, Poll
 
 _BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
@@ -47,6 +48,16 @@ async def _upload(request: Request, client: Caller) -> AsyncIterator[Path]:
             file.write(chunk)
         file.flush()
         yield Path(f"/dev/fd/{file.fileno()}")
+
+
+async def _stop_if_abandoned(request: Request) -> Poll:
+    loop = asyncio.get_running_loop()
+
+    def poll() -> None:  # in the route's own thread
+        if asyncio.run_coroutine_threadsafe(request.is_disconnected(), loop).result():
+            raise InputError("the caller has gone.")
+
+    return poll
 
 
 @route("HEAD", "/health", "viewer", include_in_schema=False)
@@ -262,9 +273,10 @@ def make_report(client: Caller, body: ReportRequest) -> bodies.Report:
 
 
 @route("POST", "/sql", "viewer")
-def query(client: Caller, body: bodies.Query) -> Answer:
-    """Takes a `query`. Gives `columns`, `types`, `rows`, and whether they were `cut`."""
-    return client.query(body.query)
+def query(client: Caller, body: bodies.Query, poll: Annotated[Poll, Depends(_stop_if_abandoned)]) -> Answer:
+    """Takes a `query`. Gives `columns`, `types`, `rows`, and whether they were `cut`. Closing the connection stops
+    the query."""
+    return client.query(body.query, poll=poll)
 
 
 @route("GET", "/imports", "viewer")

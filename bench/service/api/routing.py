@@ -12,6 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.types import Message
 
 from bench.config.validation import explain
 from bench.scheduling.run_queue import QueueFull
@@ -119,8 +120,10 @@ async def _with_json_body(request: Request) -> Request:
     if not is_object:
         raise InputError("the request's body must be a JSON object.")
 
-    async def receive() -> dict[str, Any]:
-        return {"type": "http.request", "body": content}
+    unread = [{"type": "http.request", "body": content}]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await request.receive()  # which tells when the caller has gone
 
     MutableHeaders(scope=request.scope)["content-type"] = "application/json"
     return Request(request.scope, receive)
