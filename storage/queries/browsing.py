@@ -196,16 +196,18 @@ def points_of(db: Database, series_ids: Collection[str]) -> dict[str, list[tuple
 def _results_of_series(of_runs: str) -> str:
     """A query that takes the series' ids twice, for their results in the runs that meet the condition.
 
-    It finds the results by their runs first. A run's results lie together, so that is several times as fast.
+    It finds the rows by their runs first, since reading the series of every row takes several times as long. Ids pass
+    through lists so that DuckDB takes them for few, and filters its scans by them.
     """
     return f"""
-        WITH own AS MATERIALIZED (
-            SELECT series_id, run_id, value, ci_low, ci_high, n, started_at, ordered_at, disturbed, purpose, exclusion
-            FROM store.results JOIN (
-                SELECT run_id, started_at, ordered_at, disturbed, purpose, exclusion FROM store.runs
-                WHERE workload_id IN (SELECT workload_id FROM store.series WHERE series_id {AMONG}) AND {of_runs}
-            ) USING (run_id)
-        ) FROM own WHERE series_id {AMONG} AND isfinite(value)
+        WITH chosen AS MATERIALIZED (
+            SELECT run_id, started_at, ordered_at, disturbed, purpose, exclusion FROM store.runs
+            WHERE workload_id IN (SELECT workload_id FROM store.series WHERE series_id {AMONG}) AND {of_runs}
+        ), own AS MATERIALIZED (
+            SELECT series_id, run_id, value, ci_low, ci_high, n FROM store.results WHERE rowid IN (
+                SELECT unnest(list(rowid)) FROM store.results WHERE run_id IN (SELECT unnest(list(run_id)) FROM chosen)
+            )
+        ) FROM own JOIN chosen USING (run_id) WHERE series_id {AMONG} AND isfinite(value)
     """
 
 
