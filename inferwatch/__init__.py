@@ -13,6 +13,7 @@ from bench.spec.common import BaseSettings, RunSettings, prompts_setting
 from bench.spec.engines import Ability
 from bench.spec.errors import Conflict, InputError, RunError
 from bench.spec.events import Caution, Resolved, conclusion
+from bench.spec.finding import Results
 from bench.spec.servers import ServedSettings
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
@@ -84,6 +85,7 @@ __all__ = [
     "ReportRequest",
     "Resolved",
     "Result",
+    "Results",
     "Role",
     "RunError",
     "RunRecord",

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 COMMANDS: dict[str, Callable[..., int | None]] = {
     "serve": serve.serve,
     "run": run.run,
+    "show": run.show,
     "compare": compare.compare,
     "check": compare.check,
     "choose": choose,

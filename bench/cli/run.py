@@ -1,4 +1,4 @@
-"""`run`."""
+"""`run` and `show`."""
 
 import sys
 from collections.abc import Mapping
@@ -29,6 +29,7 @@ def run(
     label: Annotated[Pairs, option(metavar="KEY=VALUE", help="a label to keep with the run")] = None,
     worker: Worker = None,
     needs: Needs = None,
+    everything: Annotated[bool, option("--all", help="print every result and check, and not a summary")] = False,
     as_json: Json = False,
 ) -> int:
     """Run a suite or a benchmark now, and store the results."""
@@ -42,12 +43,21 @@ def run(
     for request in requests:
         for record in client.execute(request, watcher):
             records.append(record)
-            _show(record, has_heading=is_list, as_json=as_json)
+            _show(record, has_heading=is_list, everything=everything, as_json=as_json)
         if records[-1].status == "cancelled":
             break
     if as_json:
         print_json(records if is_list else records[0])
     return 0 if all(each.status == "succeeded" and all(c.passed for c in each.checks) for each in records) else 1
+
+
+def show(place: Place, run_id: Annotated[str, argument("RUN", "a run's id")], as_json: Json = False) -> None:
+    """Print every result and check of a stored run."""
+    record = place.client().get_run(run_id)
+    if as_json:
+        print_json(record)
+    else:
+        _show(record, has_heading=False, everything=True, as_json=False)
 
 
 def requests_for(client: Client, target: str, settings: Mapping[str, str]) -> list[RunRequest]:
@@ -62,11 +72,14 @@ def requests_for(client: Client, target: str, settings: Mapping[str, str]) -> li
         return [client.request_for(name, settings) for name in [cell.name for cell in cells] or [target]]
 
 
-def _show(record: RunRecord, *, has_heading: bool, as_json: bool) -> None:
+def _show(record: RunRecord, *, has_heading: bool, everything: bool, as_json: bool) -> None:
     if has_heading:
         heading = f"{record.benchmark} on {record.hardware}" if record.hardware else record.benchmark
         print(f"\n{inert(heading)}", file=sys.stderr if as_json else sys.stdout, flush=True)
     if not as_json:
-        print_run(record)
+        print_run(record, everything=everything)
+        if record.status == "succeeded":
+            more = "" if everything else f" For every result: inferwatch show {record.run_id}"
+            tell(f"Stored as run {record.run_id}.{more}")
     if record.status != "succeeded":
         tell(f"Run {record.run_id} {record.status}" + (f": {record.error}" if record.error else "."))

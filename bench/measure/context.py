@@ -132,7 +132,8 @@ class Context:
             self.facts({"other_cpu_cores": round(others, 2)})
         if harm:
             message = (
-                f"Disturbed: other programs used {harm}, so its timings are too slow and raise no alert. "
+                f"Disturbed: other programs used {harm}, so its timings are too slow and raise no alert, "
+                "and a ratio of two timings may be off either way. "
                 "Run it again on a quiet machine."
             )
             self.emit(Caution(message, disturbed=True))

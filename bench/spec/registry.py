@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -65,11 +64,8 @@ def find_metric(run: Run, name: str, params: Collection[str] = ()) -> Metric:
     if run.origin == "import":
         return _imported(run, name, *run.units.get(name, ("", None)))
     with contextlib.suppress(InputError):
-        suite = load_suite(run.suite, run.settings)
-        if metric := suite.metric(name):
-            is_part = set(params) & set(suite.breakdowns)
-            lacks_one = params and metric.needs_any and set(params).isdisjoint(metric.needs_any)
-            return replace(metric, headline=False, judge=None) if is_part or lacks_one else metric
+        if metric := load_suite(run.suite, run.settings).metric(name, params):
+            return metric
     return Metric(name, name, "", None, None, "", headline=True)
 
 

@@ -1,8 +1,8 @@
 """How a suite and its metrics are declared."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from bench.spec.common import BaseSettings, RunSettings
 from bench.spec.display import SHARE
@@ -12,6 +12,9 @@ from bench.spec.events import Caution
 from bench.spec.servers import ServedSettings
 from bench.spec.settings import declared, parse_settings
 from storage.records import Better, Check, Detail, Result, Sample
+
+if TYPE_CHECKING:
+    from bench.spec.finding import Results
 
 S = TypeVar("S", bound=BaseSettings)
 
@@ -112,6 +115,8 @@ class Suite(Generic[S]):
     short_texts: tuple[str, ...] = ()
     # No server's cache can know its prompts, so an experiment may time it on a start that an earlier run has used.
     has_fresh_prompts: bool = False
+    # The sentence that a run opens with. Without one, that is its first conclusion, or else its headline figures.
+    finding: "Callable[[Results], str] | None" = None
 
     @property
     def is_served(self) -> bool:
@@ -148,8 +153,13 @@ class Suite(Generic[S]):
                 raise InputError(f"{misplaced[0]} is a setting of runs {where}.")
         return parse_settings(form.settings, values)
 
-    def metric(self, name: str) -> Metric | None:
-        return next((metric for metric in self.metrics if metric.name == name), None)
+    def metric(self, name: str, params: Collection[str] = ()) -> Metric | None:
+        """Its declaration at those parameters. A part of a result is no headline, and is not judged."""
+        if not (metric := next((each for each in self.metrics if each.name == name), None)):
+            return None
+        is_part = set(params) & set(self.breakdowns)
+        lacks_one = params and metric.needs_any and set(params).isdisjoint(metric.needs_any)
+        return replace(metric, headline=False, judge=None) if is_part or lacks_one else metric
 
 
 def on_server(values: Mapping[str, object]) -> bool:

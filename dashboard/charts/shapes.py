@@ -11,6 +11,7 @@ from bench.spec.display import number
 from dashboard.charts.style import GREY, colour_by, dash_by, number_axis, reference_line, table
 
 MAX_STEPS = 200  # of a distribution's curve
+LABEL_WIDTH, LABEL_HEIGHT = 0.18, 0.06  # of a spot's label, as shares of the plot on a phone
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def curves(spots: Sequence[Spot], x: Axis, y: Axis, *, joined: bool = True) -> l
         vars(spot) | {"order": order, "across": x.words(spot.x), "up": _with_interval(y, spot.y, spot.low, spot.high)}
         for order, spot in enumerate(spots)
     ]
+    for row, label in zip(rows, _labels_that_fit(spots, x, y), strict=True):
+        row["written"] = label
     names = [spot.series for spot in spots]
     base = table(rows).encode(x=alt.X("x:Q", **x.options()), color=colour_by("series", names))
     at = base.encode(y=alt.Y("y:Q", **y.options()))
@@ -57,8 +60,26 @@ def curves(spots: Sequence[Spot], x: Axis, y: Axis, *, joined: bool = True) -> l
         base.mark_rule(opacity=0.45).encode(y=alt.Y("low:Q", **y.options()), y2="high:Q"),
         *([at.mark_line().encode(order="order:Q", strokeDash=dash_by("series", names))] if joined else []),
         at.mark_point(size=70 if len(spots) < 60 else 20, filled=True, opacity=1).encode(tooltip=tips),
-        at.mark_text(align="left", dx=7, dy=-9, fontSize=11).encode(text="label:N"),
+        at.mark_text(align="left", dx=7, dy=-9, fontSize=11).encode(text="written:N"),
     ]
+
+
+def _labels_that_fit(spots: Sequence[Spot], x: Axis, y: Axis) -> list[str]:
+    """A label that would print over an earlier one is left to the tooltip."""
+
+    def span(axis: Axis, values: list[float]) -> float:
+        return float(np.ptp([*values, *([0] if axis.from_zero else [])])) or 1.0
+
+    if not any(spot.label for spot in spots):
+        return [""] * len(spots)
+    heights = [each for spot in spots for each in (spot.y, spot.low, spot.high) if each is not None]
+    wide, tall = LABEL_WIDTH * span(x, [spot.x for spot in spots]), LABEL_HEIGHT * span(y, heights)
+    written, labels = list[Spot](), []
+    for spot in spots:
+        fits = spot.label and all(abs(spot.x - each.x) > wide or abs(spot.y - each.y) > tall for each in written)
+        written += [spot] if fits else []
+        labels.append(spot.label if fits else "")
+    return labels
 
 
 def distributions(values: Mapping[str, Sequence[float]], x: Axis, y_title: str) -> list[Any]:

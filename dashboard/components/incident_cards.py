@@ -91,7 +91,7 @@ def _evidence(group: Sequence[Alert], run: Run) -> None:
         else:
             st.text("There is no earlier run to compare it with." if found is None else causes.NOTHING_DIFFERS)
     if any(find_metric(run, str(alert.metric)).pinned for alert in group):  # what accepting would pin
-        pinned_answers(Shown(run, ()), everything=False)
+        pinned_answers(Shown.of(run), everything=False)
 
 
 def _triage(incident: Incident) -> None:

@@ -1,5 +1,7 @@
 """One run: its results, raw records, settings and log, and what can be done with it."""
 
+from collections.abc import Callable
+
 import pandas as pd
 import streamlit as st
 
@@ -17,6 +19,7 @@ from dashboard.data import incidents, runs
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
 from dashboard.suite_views import findings
+from dashboard.suite_views.shown import Shown
 from storage.records import CONCLUSION, PENDING, Run
 
 MAX_RECORDS = 5_000
@@ -24,6 +27,7 @@ LIVE_LINES = 15
 
 
 def show_run(run: Run) -> None:
+    st.page_link(navigation.page("runs"), label="All runs", query_params={}, icon=":material/arrow_back:")
     st.title(literal(run.benchmark), anchor=False)
     timing = f"started {widgets.when(run.started_at)}" if run.started_at else f"queued {widgets.when(run.queued_at)}"
     about = [
@@ -38,18 +42,21 @@ def show_run(run: Run) -> None:
     ]
     heading = markup.joined([markup.status(run.status), words.setup(run)], " &nbsp;")
     widgets.html(markup.over(heading, words.capital(" · ".join(filter(None, about)))))
+    shown = Shown.of(run)
+    if run.status not in PENDING:
+        if run.error:
+            widgets.notice("error", "red", run.error)
+        findings.show_finding(shown)
     _actions(run)
     if run.experiment_id:
         show_experiment(run.experiment_id)
     if run.status in PENDING:
         widgets.keep_fresh(lambda: _live(run), is_busy=True)
         return
-    if run.error:
-        widgets.notice("error", "red", run.error)
     widgets.exclusion(run)
     incident_lines.show(client().read(incidents.begun_by, run.run_id))
-    parts = {
-        "findings": ("Findings", findings.show),
+    parts: dict[str, tuple[str, Callable[[Run], None]]] = {
+        "findings": ("Findings", lambda _: findings.show_view(shown)),
         "results": ("All results", _results),
         "details": ("Details", _details),
         "samples": ("Samples", _samples),
@@ -57,7 +64,7 @@ def show_run(run: Run) -> None:
         "log": ("Log", _log),
     }
     if run.status != "succeeded":
-        widgets.verdicts(client().get_run(run.run_id))
+        shown.notes([(markup.tag("finding", "blue"), text) for text in shown.record.conclusions])
         parts = {key: parts[key] for key in ("log", "settings", "details", "samples")}
     parts[url_state.tabs("tab", {key: label for key, (label, _) in parts.items()}, "page")][1](run)
 

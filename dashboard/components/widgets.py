@@ -9,8 +9,6 @@ import streamlit as st
 from markupsafe import Markup
 
 from bench.scheduling.request import RunRequest
-from bench.service.records import RunRecord
-from bench.spec import display
 from bench.spec.errors import InputError
 from dashboard import navigation
 from dashboard.charts.style import Chart, Spec, specification
@@ -86,17 +84,6 @@ def progress_words(run: Run) -> str:
     return progress.message if progress else run.status.capitalize()
 
 
-def verdicts(run: RunRecord) -> None:
-    """Draws the run's conclusions, checks and warnings."""
-    rows = [(markup.tag("check failed", "red"), check.message) for check in run.checks if not check.passed]
-    rows += [(markup.tag("finding", "blue"), text) for text in run.conclusions]
-    rows += [(markup.tag("warning", "orange"), text) for text in run.warnings]
-    if passed := [check.message for check in run.checks if check.passed]:
-        rows.append((markup.tag(f"{display.count(len(passed), 'check')} passed", "green"), "\n".join(passed)))
-    if rows:
-        plain_table((), rows, even=True, first="9rem")
-
-
 def change_button(label: str, change: Callable[[], object], key: str | None = None) -> None:
     """A button that makes the change before the page is drawn again. Viewers do not get it."""
     if may_change():
@@ -131,7 +118,7 @@ def trend_link(workload_id: str | None, metric: str | None = None) -> None:
 
 def run_label(run: Run) -> str:
     """A run in a menu. It ends with a part of the id, since two runs may differ in nothing else."""
-    parts = (run.benchmark, when(run.queued_at), words.setup(run))
+    parts = (run.benchmark, when(run.started_at or run.queued_at), words.setup(run))
     return " · ".join(filter(None, (*parts, "excluded" if run.exclusion else "", run.run_id[-6:])))
 
 

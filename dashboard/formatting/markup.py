@@ -80,6 +80,11 @@ def quiet(text: str) -> Markup:
     return Markup('<span class="quiet">{}</span>').format(text) if text else Markup()
 
 
+def finding(sentence: str) -> Markup:
+    """What a page or a report opens with."""
+    return Markup('<p class="finding">{}</p>').format(sentence)
+
+
 def heading(text: str, aside: str) -> Markup:
     return Markup('<span class="heading">{}</span> &nbsp;{}').format(text, quiet(aside))
 

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from bench.experiments.compare.finding import Comparison
 from bench.regressions.causes import changed_arguments, fact_text
-from bench.service.records import RunResult
+from bench.spec.finding import Figure
 from bench.spec.registry import find_metric
 from bench.spec.suite import Metric
 from dashboard.formatting import markup, words
@@ -18,11 +18,11 @@ from storage.records import Run
 MAX_COLUMNS = 6
 
 
-def estimate(result: RunResult, metric: Metric) -> Markup:
+def estimate(result: Figure, metric: Metric) -> Markup:
     return markup.over(words.figure(result.value, metric), words.bounds(result.ci_low, result.ci_high, metric))
 
 
-def results(run: Run, found: Sequence[RunResult]) -> list[Markup]:
+def results(run: Run, found: Sequence[Figure]) -> list[Markup]:
     """A row for each point, and a column for each metric. Points with the same parameters share a table."""
     kinds: dict[frozenset[str], dict[str, dict[str, str]]] = {}
     for result in found:

@@ -10,8 +10,13 @@ from pathlib import PurePath
 from bench.regressions import causes
 from bench.regressions.causes import fact_text
 from bench.service.records import RunResult
-from bench.spec.display import count, interval, number, percent
+from bench.spec.display import count
 from bench.spec.errors import InputError
+from bench.spec.figures import amount as amount
+from bench.spec.figures import bounds as bounds
+from bench.spec.figures import figure as figure
+from bench.spec.figures import heading as heading
+from bench.spec.figures import unit as unit
 from bench.spec.prompt_text import without_prompts
 from bench.spec.registry import load_suite
 from bench.spec.series import differences
@@ -75,6 +80,18 @@ def name(key: str) -> str:
     return _NAMES.get(key) or " ".join(_SPELLINGS.get(word, word) for word in key.split("_"))
 
 
+def with_labels(message: str, labels: Mapping[str, str]) -> str:
+    """A message that was written for the terminal, with the labels that the pages show in place of those names.
+
+    A name stays where it is quoted, or is part of a path, a flag or an assignment.
+    """
+    by_name = {key: capital(label) for key, label in labels.items() if label.lower() != key}
+    in_points = {key.replace("_", " "): label for key, label in labels.items()}  # as in "n draft 8"
+    names, points = ("|".join(map(re.escape, sorted(each, key=len, reverse=True))) for each in (by_name, in_points))
+    pattern = rf"(?<![\w'\"`/.=-])(?:(?P<point>{points or '(?!)'})(?= -?\d)|{names or '(?!)'})(?![\w'\"`/=-]|\.\w)"
+    return re.sub(pattern, lambda found: (in_points if found["point"] else by_name)[found[0]], message)
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
@@ -117,33 +134,6 @@ def duration(run: Run) -> str:
         return ""
     minutes, seconds = divmod(round((run.finished_at - run.started_at).total_seconds()), 60)
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
-
-
-def heading(metric: Metric) -> str:
-    return f"{metric.label} ({unit(metric)})" if unit(metric) not in ("", "%") else metric.label
-
-
-def unit(metric: Metric) -> str:
-    return (
-        ("points" if metric.is_difference else "%") if metric.is_share else "×" if metric.unit == "x" else metric.unit
-    )
-
-
-def figure(value: float | None, metric: Metric) -> str:
-    if value is None or not metric.is_share:
-        return number(value)
-    if metric.is_difference:
-        return f"{round(100 * value, 1) + 0.0:+.1f}"
-    return percent(value)
-
-
-def amount(value: float | None, metric: Metric) -> str:
-    after = "" if value is None or unit(metric) == "%" else unit(metric)
-    return f"{figure(value, metric)}{'' if after == '×' else ' '}{after}".rstrip()
-
-
-def bounds(low: float | None, high: float | None, metric: Metric) -> str:
-    return interval(low, high) and f"{figure(low, metric)} to {figure(high, metric)}"
 
 
 def estimate(result: RunResult, metric: Metric) -> str:

@@ -16,10 +16,9 @@ PROMPT_LENGTH = 160
 
 
 def show(shown: Shown) -> None:
-    _worst_tokens(shown)
-    st.subheader("Figures", anchor=False)
-    shown.figures()
     widgets.charts([_margins(shown)])
+    shown.figures()
+    _worst_tokens(shown)
 
 
 def _worst_tokens(shown: Shown) -> None:

@@ -1,12 +1,11 @@
-"""Draws a run with the view that answers its suite's question. A suite without one gets its headline figures."""
+"""Draws a run: its finding, and then the view that answers its suite's question."""
 
 from collections.abc import Callable
 
 from dashboard.components import widgets
-from dashboard.state import client
-from dashboard.suite_views import accuracy, fidelity, lookahead, numerics, retrieval, speculative, throughput
+from dashboard.formatting import markup
+from dashboard.suite_views import accuracy, fidelity, lookahead, numerics, plain, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
-from storage.records import Run
 
 PARAMETERS = ("at", "cost", "cases", "query", "page", "flips")  # of the URL, which the views use
 _VIEWS: dict[str, Callable[[Shown], None]] = {
@@ -25,13 +24,20 @@ def menu_position(suite: str) -> int:
     return [*_VIEWS, suite].index(suite)
 
 
-def show(run: Run) -> None:
-    record = client().get_run(run.run_id)
-    widgets.verdicts(record)
+def show_finding(shown: Shown) -> None:
+    """The sentence, and what must be read with it: failed checks and warnings."""
+    if shown.run.status == "succeeded":
+        widgets.html(markup.finding(shown.labelled(shown.finding[0])))
+    rows = [(markup.tag("check failed", "red"), each.message) for each in shown.record.checks if not each.passed]
+    shown.notes([*rows, *((markup.tag("warning", "orange"), text) for text in shown.record.warnings)])
+
+
+def show_view(shown: Shown) -> None:
+    """The pictures, and then the tables."""
+    run = shown.run
     if run.pruned:
         widgets.notice(
             "pruned", "gray", "Its samples, details and log have been removed, so only its figures are shown."
         )
     has_records = not run.pruned and run.origin != "import"
-    view = _VIEWS.get(run.suite, Shown.figures) if has_records else Shown.figures
-    view(Shown(run, record.results))
+    (_VIEWS.get(run.suite, plain.show) if has_records else plain.show)(shown)

@@ -1,6 +1,7 @@
 """How far does batching move the logits, and are the answers still the pinned ones?"""
 
 import streamlit as st
+from markupsafe import Markup
 
 from bench.suites.numerics.pinned import CHANGED, GREEDY
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
@@ -10,7 +11,7 @@ from dashboard.data import runs
 from dashboard.formatting import markup, words
 from dashboard.state import client
 from dashboard.suite_views.shown import NO_TEXT, Shown, candidates, margin
-from storage.records import CONCLUSION
+from storage.records import CONCLUSION, Detail
 
 PAGE = 6
 CONTEXT = 160  # characters before a flip
@@ -61,12 +62,19 @@ def _flips(shown: Shown) -> None:
                 f"{each.case_id.rpartition('/')[0]}, step {each.data['step']}, {margin(each.data)}",
             ),
             f"…{each.data['before'][-CONTEXT:]}" if shown.has_text else NO_TEXT,
-            candidates(each.data["single"]),
-            candidates(each.data["batched"]),
+            *_sides(each),
         )
         for each in url_state.paged(flips, PAGE, "flips")
     ]
-    widgets.plain_table(("Where", "The text so far", "One token a call", "The other call"), rows, even=True)
+    widgets.plain_table(("Where", "The text so far", "This model, one token a call", "Compared with"), rows, even=True)
+
+
+def _sides(flip: Detail) -> tuple[Markup, Markup]:
+    """The candidates of the tested model at one token a call, and those of what it is held against."""
+    single, batched = (candidates(flip.data[name]) for name in ("single", "batched"))
+    if flip.arm == "reference":  # its probes take the reference as their transcript
+        return batched, markup.over(single, "the reference")
+    return single, markup.over(batched, "the same call again" if flip.arm == "control" else "in the batch")
 
 
 def pinned_answers(shown: Shown, *, everything: bool) -> None:

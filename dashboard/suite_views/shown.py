@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
 
-from bench.service.records import RunResult
-from bench.spec.display import number
-from bench.spec.registry import find_metric
-from bench.spec.suite import Metric
+from bench.service.records import RunRecord, RunResult
+from bench.spec.display import count, number
+from bench.spec.errors import InputError
+from bench.spec.finding import Figure, Results, finding
+from bench.spec.registry import find_metric, load_suite
+from bench.spec.suite import Metric, Suite
 from dashboard.charts.shapes import Axis
 from dashboard.charts.style import Chart, axis_title, titled
 from dashboard.components import widgets
@@ -25,7 +28,44 @@ NO_TEXT = "This run kept no text."
 @dataclass(frozen=True)
 class Shown:
     run: Run
-    results: Sequence[RunResult]
+    record: RunRecord
+
+    @classmethod
+    def of(cls, run: Run) -> "Shown":
+        return cls(run, client().get_run(run.run_id))
+
+    @property
+    def results(self) -> Sequence[RunResult]:
+        return self.record.results
+
+    @cached_property
+    def finding(self) -> tuple[str, list[str]]:
+        """The sentence that it opens with, and its other conclusions."""
+        return finding(self._suite, self._declared, self.record.conclusions)
+
+    @cached_property
+    def _suite(self) -> Suite[Any] | None:
+        try:
+            return load_suite(self.run.suite, self.run.settings)
+        except InputError:  # it is no longer installed, or the run is of a plain CSV file
+            return None
+
+    @property
+    def _declared(self) -> Results:
+        return Results(self.results, partial(find_metric, self.run))
+
+    def labelled(self, message: str) -> str:
+        """The message with the form's labels in place of the names of settings, and likewise for metrics."""
+        metrics = {each.name: each.label for each in self._suite.metrics if "_" in each.name} if self._suite else {}
+        return words.with_labels(message, metrics | {name: words.name(name) for name in self.run.settings})
+
+    def notes(self, rows: Sequence[tuple[Markup, str]]) -> None:
+        """Draws messages, each beside its tag."""
+        if rows:
+            widgets.plain_table((), [(tag, self.labelled(text)) for tag, text in rows], even=True, first="9rem")
+
+    def headlines(self) -> list[Figure]:
+        return self._declared.headlines()
 
     @property
     def has_text(self) -> bool:
@@ -49,8 +89,12 @@ class Shown:
         return titled(layers, title, (better, words.engine(self.run)), height)
 
     def figures(self) -> None:
-        headlines = [each for each in self.results if find_metric(self.run, each.metric, each.params).headline]
-        for table in tables.results(self.run, headlines):
+        """Draws what follows the pictures: the other conclusions, the checks that passed and the headline figures."""
+        rows = [(markup.tag("finding", "blue"), text) for text in self.finding[1]]
+        if passed := [check.message for check in self.record.checks if check.passed]:
+            rows.append((markup.tag(f"{count(len(passed), 'check')} passed", "green"), "\n".join(passed)))
+        self.notes(rows)
+        for table in tables.results(self.run, self.headlines()):
             widgets.html(table)
         st.caption("Under each figure, and as a whisker in each chart: its 95% interval within this run.")
 

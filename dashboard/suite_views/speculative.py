@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from bench.spec.suite import on_server
 from bench.suites.divergence import UNEXPLAINED
 from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart
@@ -52,9 +53,10 @@ def _positions(shown: Shown) -> Chart | None:
         return None
     axes = (
         Axis("Position in the draft", from_zero=False, is_whole=True),
-        Axis("Accepted at least that far (%)", is_share=True),
+        Axis("Drafts accepted up to there (%)", is_share=True),
     )
-    return shown.chart(curves(spots, *axes), "Acceptance by position", "higher is better")
+    among = "of all drafts" if on_server(shown.run.settings) else "of the drafts that were that long"
+    return shown.chart(curves(spots, *axes), "Acceptance by position", f"{among} · higher is better")
 
 
 def _divergences(shown: Shown) -> None:

@@ -7,6 +7,7 @@ from dashboard.data import runs
 from dashboard.formatting import words
 from dashboard.state import client
 from dashboard.suite_views import findings
+from dashboard.suite_views.shown import Shown
 
 MAX_RUNS = 100
 
@@ -30,9 +31,9 @@ def render() -> None:
         newest_counted = next((key for key, each in found.items() if not each.exclusion), None)
         labels = {key: widgets.run_label(each) for key, each in found.items()}
         run = found[url_state.choice("Run", "run", labels, *findings.PARAMETERS, default=newest_counted)]
-    st.query_params["run"] = run.run_id
     with right, st.container(horizontal=True):
         widgets.run_link(run.run_id)
         widgets.trend_link(run.workload_id)
     widgets.exclusion(run)
-    findings.show(run)
+    findings.show_finding(shown := Shown.of(run))
+    findings.show_view(shown)

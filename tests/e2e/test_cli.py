@@ -50,6 +50,8 @@ def test_runs_are_stored_and_their_status_tells_a_script_what_happened(either_wa
     assert (failed.returncode, json.loads(failed.stdout)["results"]) == (1, [])
     checked = inferwatch(either_way, "run", "stub", "--set", "speed=5")
     assert (checked.returncode, "Check FAILED" in checked.stdout) == (1, True)
+    assert checked.stdout.startswith("Speed is 5.00 units/s (95% interval")
+    assert json.loads(inferwatch(either_way, "show", report["run_id"], "--json").stdout)["status"] == "succeeded"
     assert query(either_way, "SELECT status, commit, labels FROM runs ORDER BY queued_at") == [
         {"status": "succeeded", "commit": "abc", "labels": {"pr": "7"}},
         {"status": "failed", "commit": None, "labels": {}},

@@ -51,7 +51,7 @@ GRID = {"branches": 4, "depth": 4}
     ("wins", "words"),
     [
         (3, r"inconclusive, \+5.0 points \(-\d.* won 3 and lost 1 of 40 .* about 290 more problems"),
-        (12, r"better, \+27.5 points \(\+\d.* won 12 and lost 1 of 40 problems \(p = 0.0034\), in 3.00 times the time"),
+        (12, r"better, \+27.5 points \(\+\d.* won 12 and lost 1 of 40 problems \(p = 0.0034\)\. Its time .*3.00 times"),
         (1, r"inconclusive, \+0.0 points.* a difference of 5 points would need"),
     ],
 )
@@ -59,7 +59,7 @@ def test_the_verdict_is_the_exact_tests(wins, words):
     found = scripted(lambda arm, n: n >= 21 or (n < wins if arm.method == "lookahead" else n == 20))
     assert whole(found, "accuracy_gain", method="lookahead", **GRID).value == pytest.approx((wins - 1) / 40)
     assert whole(found, "constant_accuracy").value == 1 / 40
-    assert re.search(f"Look-ahead 4x4 against greedy: {words}", conclusions(found))
+    assert re.match(f"Look-ahead 4x4 against greedy: {words}", conclusions(found))
     assert not warnings(found)
 
 

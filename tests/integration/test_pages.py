@@ -83,7 +83,7 @@ VIEWS = {
     "speculative": ({"cases": 2, "p_min": 0}, "Speedup by category", "Every output equals the plain one"),
     "accuracy": ({"cases": 2}, "Accuracy by category", "Problems and replies"),
     "lookahead": ({"cases": 2}, "Accuracy against cost", "Problems won and lost"),
-    "numerics": ({"cases": 1}, "Drift by step", "the same"),
+    "numerics": ({"cases": 1}, "Drift by step, from itself", "the same"),
     "fidelity": ({"cases": 2, "dtype": "int8"}, "Margin beside rounding", "first choice of the same model in float32"),
     "retrieval": ({"beam": 2}, "Overlap, query by query", "lost at the beam's edge"),
 }
@@ -99,6 +99,7 @@ def test_each_suite_has_its_view_its_headlines_and_its_trends(db, tiny, retrieve
     view = page("suites")
     assert chart in charts(view)
     assert phrase in text(view)
+    assert re.match(r'<p class="finding">[^<]*\d%? to [-+]?\d', source(view))
     assert all(re.search("is better.*transformers", each["title"]["subtitle"]) for each in charts(view).values())
     if keep_text:
         metrics = [load_suite(suite).metric(result.metric) for _, result in history.results(db, run.run_id)]

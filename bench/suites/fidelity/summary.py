@@ -1,10 +1,10 @@
 """Summarises a fidelity run. The tokens of a reply are not independent, so intervals are over the replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from bench.measure.intervals import proportion, ratio_of_sums, share
 from bench.measure.samples import Cases, cases
-from bench.spec.display import count, number, point_label
+from bench.spec.display import count, number, percent, point_label
 from bench.spec.events import Caution, conclusion
 from bench.spec.suite import Finding
 from bench.suites.fidelity.settings import Scoring
@@ -26,11 +26,7 @@ def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]
         passed, message = verdict(replies)
         if tokens := round(sums.total("tokens")):
             yield Result("rounding_margin", allowed(replies.values()) / tokens, n=len(replies), params=point)
-            yield conclusion(
-                f"At concurrency {point['concurrency']}, {sums.total('agreed') / tokens:.1%} of the deployment's "
-                f"{count(tokens, 'token')} are the first choice of {reference}, and the mean margin is "
-                f"{number(sums.total('margin') / tokens)} nats."
-            )
+            yield conclusion(_in_words(sums, point, reference))
         where = f"At {point_label(point)}: " if len(settings.concurrency) > 1 else ""
         yield Check(FAITHFUL, passed, where + message, point)
         if passed and (template := other_template(replies.values())):
@@ -38,6 +34,21 @@ def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]
         if passed and tokens < FEW_TOKENS:
             cautions.append(f"Under {FEW_TOKENS} tokens can show only a large fault. Raise cases or output_tokens.")
     yield from map(Caution, dict.fromkeys(cautions))
+
+
+def _in_words(sums: Cases, point: Params, reference: str) -> str:
+    agreement, margin, *_ = _results(sums, point)
+
+    def figure(found: Result, words: Callable[[float], str], unit: str = "") -> str:
+        low, high = found.ci_low, found.ci_high
+        bounds = "no interval" if low is None or high is None else f"95% interval {words(low)} to {words(high)}"
+        return f"{words(found.value or 0)}{unit} ({bounds})"
+
+    return (
+        f"At concurrency {point['concurrency']}, {figure(agreement, percent)} of the deployment's "
+        f"{count(round(sums.total('tokens')), 'token')} are the first choice of {reference}, and the mean margin is "
+        f"{figure(margin, number, ' nats')}."
+    )
 
 
 def _results(sums: Cases, point: Params) -> Iterator[Result]:

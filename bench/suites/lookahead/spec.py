@@ -50,6 +50,7 @@ SUITE = Suite(
     metrics=(*summary.METRICS, *summary.IN_PROCESS_METRICS),
     run="bench.suites.lookahead.run:run",
     summarise=summary.summarise,
+    finding=summary.finding,
     breakdowns=("category",),
     part_columns=("accuracy", "accuracy_gain", "constant_accuracy", "chance_accuracy"),
     part_intervals=("accuracy_gain",),

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from bench.measure.intervals import Estimate, paired_gain, proportion, ratio_of_sums, sign_test
 from bench.measure.samples import Cases, cases, parts, values
 from bench.measure.verdicts import cases_needed, holm, roughly
-from bench.spec.display import change_words, number
+from bench.spec.display import change_words, interval, number
 from bench.spec.events import Caution, conclusion
+from bench.spec.finding import Results, of_headlines
 from bench.spec.suite import Finding, Metric
 from bench.suites.lookahead.settings import GREEDY, Arm, Contest
 from bench.suites.problems.scores import (
@@ -79,6 +80,7 @@ IN_PROCESS_METRICS = (
         is_difference=True,
     ),
 )
+_LEADING = ("lookahead", "vote", "sample")
 _MEANS = {"tokens": "tokens_per_problem", "passes": "forward_passes", "calls": "model_calls"}
 
 
@@ -136,7 +138,8 @@ def summarise_arms(settings: Contest, arms: Sequence[Arm], samples: Sequence[Sam
     for arm in arms:
         yield from _outputs(arm, marked(arm))
         yield from _costs(settings, arm, marked(arm), marked(GREEDY), samples)
-    for method in dict.fromkeys(arm.method for arm in rivals_of_greedy):
+    methods = dict.fromkeys(arm.method for arm in rivals_of_greedy)
+    for method in sorted(methods, key=_LEADING.index):  # the first conclusion is the run's finding
         rivals = [arm for arm in arms if arm.method == method]
         duels = [Duel.of(marked(arm), marked(GREEDY)) for arm in rivals]
         for arm, duel, is_sure in zip(rivals, duels, holm([each.p for each in duels]), strict=True):
@@ -146,6 +149,11 @@ def summarise_arms(settings: Contest, arms: Sequence[Arm], samples: Sequence[Sam
     for arm, duel, is_sure in zip(matched, duels, holm([each.p for each in duels]), strict=True):
         yield from _against_vote(arm, duel, is_sure, marked(arm), marked(Arm("vote", arm.point)))
     yield from _cautions(settings, {arm.label: marked(arm) for arm in arms}, marks)
+
+
+def finding(results: Results) -> str:
+    """Where nothing was compared with greedy, the accuracy. Otherwise the first comparison is the finding."""
+    return "" if results.known("accuracy_gain") else of_headlines(results)
 
 
 def _outputs(arm: Arm, own: Cases) -> Iterator[Result]:
@@ -171,11 +179,18 @@ def _time_over_greedy(arm: Arm, samples: Sequence[Sample]) -> Estimate:
     return ratio_of_sums(*(values(samples, "seconds", each.method, each.point) for each in (arm, GREEDY)))
 
 
+def _price(time: Estimate) -> str:
+    if time.value is None:
+        return ""
+    bounds = interval(time.low, time.high)
+    ratio = f"{number(time.value)} times greedy's ({f'95% interval {bounds}' if bounds else 'no interval'})"
+    return f" Its time is {ratio}." if time.excludes(1) else f" Its time is inconclusive: {ratio}."
+
+
 def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Estimate) -> Iterator[Finding]:
     wins, losses, n = duel.counts
     yield Result("gain_p_value", duel.p, n=n, params=arm.params)
-    price = "" if time.value is None else f", in {number(time.value)} times the time"
-    text = f"{arm.label.capitalize()} against greedy: {duel.words(is_sure)}{price}."
+    text = f"{arm.label.capitalize()} against greedy: {duel.words(is_sure)}.{_price(time)}"
     more = None
     if not is_sure:
         gain = abs(wins - losses) / n or SMALL_GAIN

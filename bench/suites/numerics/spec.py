@@ -8,6 +8,7 @@ from bench.spec.engines import Ability
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
 from bench.suites.numerics import pinned, probes
+from bench.suites.numerics.finding import finding
 from bench.suites.numerics.served.spec import SUITE as ON_A_SERVER
 from bench.suites.numerics.sizes import Probing, cautions
 from storage.records import Params, Sample
@@ -97,6 +98,7 @@ SUITE = Suite(
     ),
     run="bench.suites.numerics.run:run",
     summarise=summarise,
+    finding=finding,
     against_baseline=pinned.against_baseline,
     served=ON_A_SERVER,
 )

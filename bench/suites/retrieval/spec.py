@@ -1,7 +1,7 @@
 from bench.spec.engines import Ability
 from bench.spec.suite import Metric, Suite
 from bench.suites.retrieval.settings import Settings
-from bench.suites.retrieval.summary import summarise
+from bench.suites.retrieval.summary import finding, summarise
 
 
 def _rate(name: str, label: str, definition: str, *, headline: bool = False) -> Metric:
@@ -94,5 +94,6 @@ SUITE = Suite(
     ),
     run="bench.suites.retrieval.run:run",
     summarise=summarise,
+    finding=finding,
     breakdowns=("arm",),  # the reference's own figures are context
 )

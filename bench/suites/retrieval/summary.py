@@ -8,6 +8,7 @@ from bench.measure.intervals import Estimate, mean, median, percentile, proporti
 from bench.measure.samples import by_case, values
 from bench.spec.display import interval, number, point_label
 from bench.spec.events import Caution, conclusion
+from bench.spec.finding import Results, value_of, where
 from bench.spec.suite import Finding
 from bench.suites.retrieval.rankings import ABSENT, BEAM, CLEAR, NEAR_TIE
 from bench.suites.retrieval.relevance import MEASURES
@@ -43,6 +44,17 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
             # No interval: the batches are sorted by length, so their spread is no noise.
             speed = sum(documents) / sum(values(samples, "indexing_seconds", arm, {}))
             yield Result("documents_per_s", speed, n=len(documents), params=point)
+
+
+def finding(results: Results) -> str:
+    """The variant that agrees least with the reference, and what it gains."""
+    if not (overlaps := results.known("overlap_at_k")):
+        return ""
+    worst = min(overlaps, key=value_of)
+    among = f", the least of {len(overlaps)} variants" if overlaps[1:] else ""
+    text = f"The lists overlap the reference's by {results.words(worst)}{where(worst)}{among}."
+    speedup = results.at("speedup", worst.params)
+    return f"{text} There, the speed is {results.words(speedup)} the reference's." if speedup else text
 
 
 def _agreement(settings: Settings, samples: Sequence[Sample], point: Params) -> Iterator[Finding]:

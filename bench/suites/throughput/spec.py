@@ -11,6 +11,7 @@ from bench.spec.sampling import Sampling
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
 from bench.suites.throughput import power
+from bench.suites.throughput.finding import finding
 from bench.suites.throughput.served.spec import SUITE as UNDER_LOAD
 from storage.records import Params, Result, Sample
 
@@ -143,5 +144,6 @@ SUITE = Suite(
     ),
     run="bench.suites.throughput.run:run",
     summarise=summarise,
+    finding=finding,
     served=UNDER_LOAD,
 )

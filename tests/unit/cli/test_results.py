@@ -4,12 +4,32 @@ from types import SimpleNamespace
 
 from bench.cli.results import print_run
 from bench.service.records import RunResult
+from storage.records import Check
 
 
-def printed(capsys, suite, *results):
+def printed(capsys, suite, *results, everything=True):
+    """What follows the finding."""
     found = [RunResult(metric, value, 1.5, 2.5, 4, params, "x", "") for metric, value, params in results]
-    print_run(SimpleNamespace(suite=suite, results=found, conclusions=[], checks=[], warnings=[], status="failed"))
-    return " ".join(word for word in capsys.readouterr().out.split() if word.strip("-"))
+    checks = [Check("a", True, "It held."), Check("b", False, "It broke.")][: 0 if everything else 2]
+    run = SimpleNamespace(suite=suite, results=found, conclusions=[], checks=checks, warnings=[])
+    print_run(run, everything=everything)
+    return " ".join(word for word in capsys.readouterr().out.partition("\n\n")[2].split() if word.strip("-"))
+
+
+def test_a_summary_has_a_row_for_each_load_and_nothing_unknown(capsys):
+    figures = {"output_tokens_per_s": 2.0, "tpot_ms": None, "ttft_p99_ms": None, "client_lag_ms": 2.0}
+    loads = [{"prompt_tokens": 8, "concurrency": users} for users in (1, 4)]
+    results = [(metric, value, load) for load in loads for metric, value in figures.items()]
+    assert printed(capsys, "throughput", *results, everything=False) == (
+        "At Output speed (tokens/s) concurrency 1 2.00 (1.50 to 2.50) concurrency 4 2.00 (1.50 to 2.50) "
+        "Check FAILED: It broke. 1 check passed."
+    )
+
+
+def test_every_result_includes_the_unknown_ones(capsys):
+    assert "ttft_p99_ms concurrency 1 unknown" in printed(
+        capsys, "throughput", ("ttft_p99_ms", None, {"concurrency": 1})
+    )
 
 
 def test_a_part_gets_one_row_with_the_declared_columns(capsys):

@@ -73,5 +73,6 @@ SUITE = Suite(
     metrics=summary.METRICS,
     run="bench.suites.lookahead.served.run:run",
     summarise=summarise,
+    finding=summary.finding,
     breakdowns=("category",),
 )

@@ -8,6 +8,7 @@ from bench.spec.servers import ServedSettings
 from bench.spec.settings import Role, setting
 from bench.spec.suite import Finding, Metric, Suite
 from bench.suites.numerics import pinned, probes
+from bench.suites.numerics.finding import finding
 from bench.suites.numerics.sizes import Probing, cautions
 from storage.records import Params, Result, Sample
 
@@ -92,5 +93,6 @@ SUITE = Suite(
     ),
     run="bench.suites.numerics.served.run:run",
     summarise=summarise,
+    finding=finding,
     against_baseline=pinned.against_baseline,
 )

@@ -43,6 +43,7 @@ from storage.records import Detail, Params, Sample, now
 
 T = TypeVar("T")
 
+PROGRESS_SECONDS = 5
 WARM_UP_TOKENS = 8
 WARM_UP_ARRIVALS = 2
 PREPARE_SECONDS = 1.0  # for a load that may be far too large to build before it starts
@@ -274,13 +275,15 @@ async def _scheduled(
 
 
 def _progress(settings: Settings, bench: Context, point: Params, count: int) -> Callable[[int], None]:
-    """Tells of the load's start now, and gives the function that tells of each further tenth."""
-    told, start, seconds = set[int](), clock(), settings.duration_s if settings.is_timed(point) else 0
+    """Tells of the load's start now, and gives the function that tells of each further tenth, or sooner if slow."""
+    start, seconds = clock(), settings.duration_s if settings.is_timed(point) else 0
+    told = -1, 0, start  # the last tenth, count and time
 
     def tell(done: int) -> None:
+        nonlocal told
         share = min(1, max(done / count, (clock() - start) / (seconds or inf)))
-        if int(10 * share) not in told:
-            told.add(int(10 * share))
+        if int(10 * share) > told[0] or (done > told[1] and clock() - told[2] >= PROGRESS_SECONDS):
+            told = int(10 * share), done, clock()
             words = (
                 f"{done} requests in {share * seconds:.0f} of {seconds:g} s"
                 if seconds

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from bench.spec.engines import Ability
 from bench.spec.suite import Metric, Suite
 from bench.suites.throughput import power
+from bench.suites.throughput.finding import finding
 from bench.suites.throughput.served import by_turn
 from bench.suites.throughput.served.capacity.results import SEARCHED, SPEED
 from bench.suites.throughput.served.settings import Settings
@@ -198,6 +199,7 @@ SUITE = Suite(
     ),
     run="bench.suites.throughput.served.run:run",
     summarise=summarise,
+    finding=finding,
     breakdowns=(by_turn.TURN,),
     part_columns=by_turn.COLUMNS,
     part_intervals=("ttft_ms",),
