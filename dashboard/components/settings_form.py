@@ -92,14 +92,9 @@ class SettingsForm:
 
 def in_labels(message: str, names: Collection[str]) -> str:
     """A message about settings, in the form's words. What it quotes, a user's value, stays as it is."""
-
-    def relabel(found: re.Match[str]) -> str:
-        word = found[0]
-        return _label(word) if word in names and words.name(word) != word else word
-
     message = re.sub(r"\b([Ss]et \w+)=(?=\w)", r"\1 to ", message)
     message = re.sub(r"\b([Ll]eave (?:it|them|one)) out\b", r"\1 empty", message)
-    return words.capital(re.sub(r"""(?<!\w)'[^']*'|"[^"]*"|--set \S+|[\w/-]+(\.[\w/-]+)*""", relabel, message))
+    return words.capital(words.with_labels(message, {name: words.name(name) for name in names}))
 
 
 def _label(name: str) -> str:

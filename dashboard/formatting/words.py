@@ -83,13 +83,16 @@ def name(key: str) -> str:
 def with_labels(message: str, labels: Mapping[str, str]) -> str:
     """A message that was written for the terminal, with the labels that the pages show in place of those names.
 
-    A name stays where it is quoted, or is part of a path, a flag or an assignment.
+    What it quotes stays as it is, and so does a name that is part of a path or a flag.
     """
-    by_name = {key: capital(label) for key, label in labels.items() if label.lower() != key}
-    in_points = {key.replace("_", " "): label for key, label in labels.items()}  # as in "n draft 8"
-    names, points = ("|".join(map(re.escape, sorted(each, key=len, reverse=True))) for each in (by_name, in_points))
-    pattern = rf"(?<![\w'\"`/.=-])(?:(?P<point>{points or '(?!)'})(?= -?\d)|{names or '(?!)'})(?![\w'\"`/=-]|\.\w)"
-    return re.sub(pattern, lambda found: (in_points if found["point"] else by_name)[found[0]], message)
+    in_points = {key.replace("_", " "): label for key, label in labels.items() if "_" in key}  # as in "n draft 8"
+    points = "|".join(map(re.escape, in_points)) or "(?!)"
+
+    def relabel(found: re.Match[str]) -> str:
+        word = found[0]
+        return in_points.get(word) or (word if labels.get(word, word) == word else capital(labels[word]))
+
+    return re.sub(rf"""(?<!\w)'[^']*'|"[^"]*"|--set \S+|(?:{points})(?= -?\d)|[\w/-]+(\.[\w/-]+)*""", relabel, message)
 
 
 def capital(text: str) -> str:

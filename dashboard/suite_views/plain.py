@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from dashboard.charts.shapes import Bar, intervals
-from dashboard.charts.style import Chart, direction
+from dashboard.charts.style import Chart, Spec, direction
 from dashboard.charts.trend import trend_chart
 from dashboard.components import widgets
 from dashboard.data.run_trends import headline_trends
@@ -32,7 +32,7 @@ def _sweeps(shown: Shown) -> list[Chart]:
     return charts
 
 
-def _trends(shown: Shown) -> list[Chart]:
+def _trends(shown: Shown) -> list[Spec]:
     """A single figure makes no picture, so it is drawn after those of the runs before it."""
     until = (shown.run.started_at or shown.run.queued_at) + timedelta(microseconds=1)
     found = client().read(headline_trends, shown.run, (None, until), MAX_CHARTS)

@@ -83,7 +83,7 @@ VIEWS = {
     "speculative": ({"cases": 2, "p_min": 0}, "Speedup by category", "Every output equals the plain one"),
     "accuracy": ({"cases": 2}, "Accuracy by category", "Problems and replies"),
     "lookahead": ({"cases": 2}, "Accuracy against cost", "Problems won and lost"),
-    "numerics": ({"cases": 1}, "Drift by step, from itself", "the same"),
+    "numerics": ({"cases": 1}, "Drift by step", "the same"),
     "fidelity": ({"cases": 2, "dtype": "int8"}, "Margin beside rounding", "first choice of the same model in float32"),
     "retrieval": ({"beam": 2}, "Overlap, query by query", "lost at the beam's edge"),
 }

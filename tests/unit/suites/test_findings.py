@@ -102,7 +102,7 @@ def test_a_ratio_of_times_comes_with_its_interval(time, words):
         ("It pays at n draft 8, p min 0.75.", "It pays at draft length 8, draft confidence 0.75."),
         ("Lower n_draft or k.", "Lower Draft length or List length."),
         ("Raise cases.", "Raise cases."),
-        ("It said 'n_draft' of n_draft.txt, top_k and --n_draft; set n_draft=2.", None),
+        ("It said 'n_draft' of n_draft.txt, top_k and --n_draft; give --set n_draft=2.", None),
     ],
 )
 def test_a_message_gets_the_labels_of_the_form(message, shown):
