@@ -21,30 +21,39 @@ def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
     """`resets` are the parameters that mean nothing once this one has changed."""
     key = _PREFIX + parameter
     st.session_state[key] = value
+    if _written().get(parameter) != st.query_params.get_all(parameter):  # by Back, or on another page
+        _written().pop(parameter, None)
 
     def remember() -> None:
-        for name in (parameter, *resets):
+        chosen = st.session_state[key]
+        # An emptied list is an empty value, so that it does not go back to its default.
+        values = (chosen or [""]) if isinstance(chosen, list) else [chosen] if chosen else []
+        _written()[parameter] = list(map(str, values))
+        for name in resets:
+            _written().pop(name, None)
             st.query_params.pop(name, None)
-        if chosen := st.session_state[key]:
-            st.query_params[parameter] = _in_url(chosen)
-        elif chosen == []:  # so that an emptied list does not go back to its default
-            st.query_params[parameter] = ""
+        keep_shown()
 
     return {"key": key, "on_change": guarded(remember)}
 
 
-def _in_url(value: object) -> str | list[str]:
-    return [str(each) for each in value] if isinstance(value, list | tuple) else str(value)
+def _written() -> dict[str, list[str]]:
+    """What the controls have put in the URL."""
+    written: dict[str, list[str]] = st.session_state.setdefault("written to the URL", {})
+    return written
 
 
 def keep_shown() -> None:
-    """The callback of a button that acts on these controls. It writes what they show to the URL.
+    """The callback of a button that acts on these controls. It puts their values in the URL again.
 
     A click straight after typing comes with the URL from before, which would otherwise undo what was typed.
     """
-    linked: dict[str, object] = {name: st.query_params.get_all(name) for name in st.query_params}
-    shown = {str(k).removeprefix(_PREFIX): v for k, v in st.session_state.items() if str(k).startswith(_PREFIX)}
-    st.query_params.from_dict({name: _in_url(value) for name, value in (linked | shown).items() if value})
+    for name, values in _written().items():
+        if _PREFIX + name in st.session_state and st.query_params.get_all(name) != values:
+            if values:
+                st.query_params[name] = values
+            else:
+                del st.query_params[name]
 
 
 def _distinct(options: Mapping[str, str]) -> Callable[[str], str]:
@@ -122,6 +131,7 @@ def page_number(parameter: str = "page") -> int:
 
 def pager(number: int, has_more: bool, parameter: str = "page") -> None:
     def turn(to: int) -> None:
+        keep_shown()
         st.query_params[parameter] = str(to + 1)
 
     if number or has_more:

@@ -68,6 +68,22 @@ def test_the_pages_of_the_list_hold_each_run_once(db, monkeypatch):
     assert "The list ends before this page" in text(page("runs", page="4"))
 
 
+def test_a_choice_straight_after_typing_keeps_what_was_typed(db):
+    store_run(db)
+    app = drawn(control(page("runs").text_input, "Search").set_value("stub"))
+    app.query_params.clear()  # the browser has not had the new URL yet
+    app = drawn(control(app.selectbox, "Status").set_value("failed"))
+    assert (app.text_input[0].value, sorted(app.query_params)) == ("stub", ["find", "status"])
+
+
+def test_what_back_has_undone_stays_undone(db):
+    store_run(db)
+    app = drawn(control(page("runs").text_input, "Search").set_value("stub"))
+    app.query_params.clear()
+    app = drawn(control(drawn(app).selectbox, "Status").set_value("failed"))
+    assert (app.text_input[0].value, sorted(app.query_params)) == ("", ["status"])
+
+
 def test_an_example_is_chosen_again_after_an_edit():
     name, query = next(iter(EXAMPLES.items()))
     app = drawn(page("sql").selectbox[0].set_value(name))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from bench.analysis.contrasts import ALPHA, Contrast, Scale, of_stored_runs
 from bench.analysis.failures import Count, count_of, of_failures, turned, without_outages
@@ -24,7 +25,7 @@ from bench.spec.prompt_text import differences_without_prompts, without_server_w
 from bench.spec.series import series_id
 from bench.spec.suite import Metric
 from storage.database import Database
-from storage.queries import history, runs
+from storage.queries import browsing, history, runs
 from storage.records import MAIN_BRANCH, PENDING, Point, Result, Run
 
 MIN_HISTORY = 5
@@ -44,6 +45,7 @@ MEASURE_NOW = (
 )
 
 JudgeStored = Callable[[Metric, Result, Result, Scale, float], Contrast]  # the last is its alpha
+OnMain = Callable[[Run, Result], list[Point]]  # the points and confirmations of a result's series on main
 
 
 def compare_stored(
@@ -64,11 +66,12 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
     if baseline.suite != candidate.suite:
         raise InputError(f"the runs are of the suites {baseline.suite} and {candidate.suite}. Name two of one suite.")
 
-    machine_notes = set[str]()
+    machine_notes, on_main = set[str](), _reader(db)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
         sides = (baseline, old), (candidate, new)
-        standing = [_level(db, run, metric, result, config, {baseline_id, candidate_id}) for run, result in sides]
+        without = {baseline_id, candidate_id}
+        standing = [_level(db, run, metric, on_main(run, result), config, without) for run, result in sides]
         levels = [level for level, _ in standing]
         if not (levels[0] and levels[1]) or baseline.disturbed or candidate.disturbed:
             return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if all(levels) else _NO_HISTORY)
@@ -88,7 +91,7 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
         before, after = (count_of(each.value, each.n, metric.sign) for each in (old, new))
         if not before or not after:
             return timing(metric, old, new, scale, alpha)
-        others = _failures_on_main(db, baseline, metric, old, {baseline_id, candidate_id}, candidate)
+        others = _failures_on_main(baseline, metric, on_main(baseline, old), {baseline_id, candidate_id}, candidate)
         contrast = of_failures([before], [after], scale.margin, alpha, others and without_outages(others))
         return turned(contrast, metric.sign)
 
@@ -104,17 +107,17 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
 
 def _against_main(db: Database, run_id: str, gate: Gate, config: Config) -> Comparison:
     """Timings against the level that main had before the run, and outputs against main's last run before it."""
-    run = _finished(db, run_id)
+    run, on_main = _finished(db, run_id), _reader(db)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        level, has_moved = _level(db, run, metric, new, config, {run_id}, run)
+        level, has_moved = _level(db, run, metric, on_main(run, new), config, {run_id}, run)
         if not level or has_moved or run.disturbed:
             reason = _NO_HISTORY if not level else _HAS_MOVED if has_moved else _DISTURBED
             return Contrast("inconclusive", old.value, new.value, reason=reason)
         return of_stored_runs(level.mean, new.value or 0.0, (level, level), scale, alpha, level.runs)
 
     def errors(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        recent = _failures_on_main(db, run, metric, new, {run_id}, run)
+        recent = _failures_on_main(run, metric, on_main(run, new), {run_id}, run)
         if not recent or not (after := count_of(new.value, new.n, metric.sign)):
             return timing(metric, old, new, scale, alpha)
         contrast = turned(of_failures(without_outages(recent), [after], scale.margin, alpha), metric.sign)
@@ -215,13 +218,26 @@ def _converted(
     return found
 
 
-def _failures_on_main(
-    db: Database, run: Run, metric: Metric, result: Result, without: set[str], until: Run
-) -> list[Count]:
-    """Of the last runs of the result's series. Empty unless all of them have counts."""
+def _reader(db: Database) -> OnMain:
+    """It reads all series of a metric at once, since each reading goes through the whole table of results."""
+
+    @cache
+    def of_metric(workload_id: str, metric: str) -> Mapping[str, list[tuple[Point, str | None]]]:
+        sweep = [each.series_id for each in history.series_of_workload(db, workload_id) if each.metric == metric]
+        return browsing.points_of(db, sweep)
+
+    def on_main(run: Run, result: Result) -> list[Point]:
+        workload_id = main_workload(db, run.identity)
+        stored = of_metric(workload_id, result.metric).get(series_id(workload_id, result.metric, result.params), [])
+        return [point for point, exclusion in stored if exclusion is None]
+
+    return on_main
+
+
+def _failures_on_main(run: Run, metric: Metric, points: list[Point], without: set[str], until: Run) -> list[Count]:
+    """Of the last runs among the points. Empty unless all of them have counts."""
     factor = rows.conversion(run, metric)
-    points = history.points(db, series_id(main_workload(db, run.identity), result.metric, result.params))
-    earlier = [each for each in points if each.run_id not in without and _precedes(each, until)]
+    earlier = [p for p in points if not p.is_confirmation and p.run_id not in without and _precedes(p, until)]
     found = [count_of(factor * each.value, each.n, metric.sign) for each in earlier[-ERROR_HISTORY:]]
     return [*filter(None, found)] if all(found) else []
 
@@ -235,15 +251,14 @@ def _level(
     db: Database,
     run: Run,
     metric: Metric,
-    result: Result,
+    points: list[Point],
     config: Config,
     without: set[str],
     until: Run | None = None,
 ) -> tuple[Spread | None, bool]:
-    """Of the result's series on main and the run's machine, if it has the history; and whether main has left it."""
+    """Of a series on main and the run's machine, if it has the history; and whether main has left it."""
     factor = rows.conversion(run, metric)
     workload_id = main_workload(db, run.identity)
-    points = history.points(db, series_id(workload_id, result.metric, result.params), confirmations=True)
     points = [
         point
         for point in points
