@@ -17,7 +17,6 @@ from bench.spec.display import first_few
 from bench.spec.errors import InputError, RunError
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.registry import suite_names
-from dashboard import navigation
 from dashboard.components import typed, url_state, widgets
 from dashboard.components.starting import start_once
 from dashboard.components.worker_choice import choose_needs
@@ -56,16 +55,12 @@ def _comparison(config: Config) -> MakeRequest:
         widgets.notice("not filled in", "orange", words.capital(str(error)))
     for caution in found.cautions:
         widgets.notice("warning", "orange", caution)
-    target = url_state.choice("What to measure", "target", _targets(config), default=found.target)
-    left, right = st.columns(2)
+    target = _choose_target(_targets(config), found.target)
+    (left, right), hints = st.columns(2), {"placeholder": "As it is, or a name or KEY=VALUE", "help": _VARIANT_HELP}
     with left:
-        baseline = typed.lines(
-            "Baseline", "baseline", found.baseline, start, placeholder="As it is", help=_VARIANT_HELP
-        )
+        baseline = typed.lines("Baseline", "baseline", found.baseline, start, in_url=True, **hints)
     with right:
-        candidate = typed.lines(
-            "Candidate", "candidate", found.candidate, start, placeholder="KEY=VALUE, or a name", help=_VARIANT_HELP
-        )
+        candidate = typed.lines("Candidate", "candidate", found.candidate, start, in_url=True, **hints)
     _declared_names(config)
     settings = _settings(start, found.common)
     limits = _limits(start, "Most pairs", "max_pairs", DEFAULT_PAIRS)
@@ -89,9 +84,7 @@ def _bisection(config: Config) -> MakeRequest:
         if alert_to_bisect(each)
     }
     options, start = incidents | _targets(config), "bisection"
-    target = url_state.choice(
-        "What to measure", "target", options, default=next(iter(incidents), _first_target(config))
-    )
+    target = _choose_target(options, next(iter(incidents), _first_target(config)))
     left, right = st.columns(2)
     hint = "The incident's own" if target in incidents else "A hash, a tag or a branch"
     with left:
@@ -162,10 +155,23 @@ def show(kind: str) -> None:
         st.info("The viewers' token cannot start experiments.")
     elif st.button(f"Start the {kind}", type="primary"):
         try:
-            st.switch_page(navigation.page("experiments"), query_params={"experiment": start_once(request())})
+            st.query_params["experiment"] = start_once(request())
         except (InputError, RunError) as error:
-            message = re.sub(r"(?<![\w'])--[a-z-]+", lambda option: _LABELS.get(option[0], option[0]), str(error))
-            widgets.notice("not started", "red", words.capital(message))
+            widgets.notice("not started", "red", _in_labels(str(error)))
+        else:
+            st.rerun()
+
+
+def _in_labels(message: str) -> str:
+    without_example = re.sub(r", as in --[^,.]*", "", message)
+    return words.capital(re.sub(r"(?<![\w'])--[a-z-]+", lambda each: _LABELS.get(each[0], each[0]), without_example))
+
+
+def _choose_target(options: dict[str, str], default: str) -> str:
+    target = url_state.choice("What to measure", "target", options, default=default)
+    if st.query_params.get("target", target) != target:
+        st.warning("What the link is to measure is not in this data directory or its config.")
+    return target
 
 
 def _targets(config: Config) -> dict[str, str]:

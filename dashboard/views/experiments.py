@@ -17,14 +17,18 @@ PAGE = 30
 
 
 def render() -> None:
+    kind = st.query_params.get("new", "")
     if experiment_id := st.query_params.get("experiment"):
         try:
             _one(client().get_experiment(experiment_id))
         except NotFound:
             st.warning("There is no such experiment in this data directory. These are the ones that it has.")
         else:
+            if kind in experiment_forms.FORMS:  # the form that started it stays, so that Back finds what was typed
+                with st.expander("Change it and start another"):
+                    experiment_forms.show(kind)
             return
-    if (kind := st.query_params.get("new")) in experiment_forms.FORMS:
+    if kind in experiment_forms.FORMS:
         st.title(f"New {kind}", anchor=False)
         experiment_forms.show(kind)
         _link_to_list()

@@ -66,7 +66,7 @@ def render() -> None:
         form.add_error(error)
     if not may_change():
         st.info("The viewers' token cannot start or schedule runs.")
-    elif st.button("Queue the run", type="primary") and not form.errors:
+    elif st.button("Queue the run", type="secondary" if target in config.saved else "primary") and not form.errors:
         try:
             widgets.open_run(submit_once(_named(request, start, config)))
         except InputError as error:
@@ -174,9 +174,15 @@ def _schedule(
     with left:
         if not (cron := schedule_form.choose_cron(before.line if before else schedule_form.NIGHTLY, target)):
             return
-        st.text(f"This changes {name}." if is_change else f"It is saved as {name}.")
+        st.text(f"This changes {name}." if is_change else f"It will be named {name}.")
+        if not is_change and not request.benchmark:
+            st.caption("To call it something else, give a Name above.")
         schedule_form.say_what_is_dropped(request)
-        if may_change() and st.button("Save the schedule") and not form.errors:
+        if (
+            may_change()
+            and st.button("Save the schedule", type="primary" if is_change else "secondary")
+            and not form.errors
+        ):
             try:
                 schedule_form.save(request, name, cron, is_change=is_change)
             except InputError as error:

@@ -25,7 +25,7 @@ from storage.records import Run, now
 
 PAGE = 15
 MAX_QUEUED = 15
-WIDTHS = [4, 3.3, 3.3, 4.4]
+WIDTHS = [4.2, 3.4, 3.6, 5.6]
 
 
 def render() -> None:
@@ -93,17 +93,19 @@ def _benchmarks(pending: Sequence[Run]) -> None:
     overdue = {alert.benchmark for alert in client().alerts() if alert.kind == "stale"}
     for each in url_state.paged(benchmarks, PAGE):
         name, cron = each.name, each.schedule if each.name in scheduled else None
-        about, upcoming, previous, actions = st.columns(WIDTHS, vertical_alignment="center")
+        row = st.container(border=True)
+        about, upcoming, previous, actions = row.columns(WIDTHS, vertical_alignment="center")
         about.html(_about(each, cron))
         upcoming.html(_upcoming(cron, paused.get(name), is_overdue=name in overdue))
         previous.html(_previous(last.get(name), [run for run in pending if run.benchmark == name]))
-        with actions, st.container(horizontal=True, vertical_alignment="center"):
+        with actions, st.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
             _actions(each, cron, is_paused=name in paused)
         try:
             if each.is_saved:
                 require_allowed(each, config)
         except InputError as error:
-            widgets.notice("cannot run", "red", words.capital(str(error)))
+            with row:
+                widgets.notice("cannot run", "red", words.capital(str(error)))
     if benchmarks:
         st.caption("Times are in your browser's time zone. A paused schedule queues nothing, and is never overdue.")
     if may_change():

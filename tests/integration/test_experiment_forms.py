@@ -103,6 +103,7 @@ def test_a_choice_is_started_and_opened(service):
         ({"candidate": "speed=x"}, "Candidate: speed must be a number"),
         ({"candidate": "prompts=/a.txt"}, "is not what the config declares"),
         ({"candidate": "size=3", "max_pairs": "1"}, "Most pairs must be from 2"),
+        ({"target": "gone"}, "What the link is to measure is not in"),
         ({"candidate": "size=3", "settings": "size"}, "Settings: write one KEY=VALUE"),
     ],
 )
