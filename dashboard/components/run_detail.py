@@ -7,7 +7,6 @@ import streamlit as st
 
 from bench.history.sql_output import cell_text
 from bench.regressions.triage import MAX_NOTE
-from bench.scheduling.request import RunRequest
 from bench.spec.display import literal, number, top_words
 from bench.spec.errors import InputError
 from bench.spec.needs import in_words
@@ -15,7 +14,7 @@ from bench.spec.settings import as_text
 from dashboard import navigation
 from dashboard.components import incident_lines, schedule_form, url_state, widgets
 from dashboard.components.experiment import show_experiment
-from dashboard.data import incidents, runs
+from dashboard.data import incidents, run_form, runs
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
 from dashboard.suite_views import findings
@@ -77,7 +76,7 @@ def _actions(run: Run) -> None:
         if run.retried_as:
             widgets.run_link(run.retried_as, "Open the next attempt")
         if run.origin != "import":
-            widgets.start_button("Run again", RunRequest.repeating(run), "again")
+            widgets.start_button("Run again", client().read(run_form.repeating, client().config(), run), "again")
         schedule_form.offer(run)
         if run.exclusion:
             widgets.change_button("Put back on the trends", lambda: client().exclude(run.run_id, None))

@@ -1,20 +1,16 @@
 """The New run page: a form that starts from a suite, a benchmark or an earlier run. It queues or schedules a run."""
 
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 import tomli_w
 
-from bench.config.benchmarks import checked_settings
 from bench.config.load import Config
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import expand
 from bench.spec.errors import InputError
 from bench.spec.registry import load_suite, suite_names
-from bench.spec.settings import as_json
 from bench.spec.suite import on_server
 from dashboard.components import schedule_form, typed, url_state, widgets
 from dashboard.components.settings_form import COLUMNS, SettingsForm
@@ -60,7 +56,7 @@ def render() -> None:
     suits_the_config = False  # which may name files and addresses that this form may not
     try:
         if not form.errors:
-            checked, suits_the_config = _checked(suite.name, settings, config), True
+            checked, suits_the_config = run_form.checked(request, config), True
             client().read(run_form.require_allowed, config, suite.settings, checked)
     except InputError as error:
         form.add_error(error)
@@ -68,7 +64,7 @@ def render() -> None:
         st.info("The viewers' token cannot start or schedule runs.")
     elif st.button("Queue the run", type="secondary" if target in config.saved else "primary") and not form.errors:
         try:
-            widgets.open_run(submit_once(_named(request, start, config)))
+            widgets.open_run(submit_once(client().read(run_form.named, config, request, start)))
         except InputError as error:
             form.add_error(error)
     errors = st.container()
@@ -119,7 +115,7 @@ def _described(request: RunRequest, start: RunRequest, target: str, form: Settin
     first, second, third = st.columns(COLUMNS)
     own = "" if not start.benchmark or start.benchmark in (*config.benchmarks, start.suite) else start.benchmark
     with first:
-        hint = _named(request, start, config).benchmark or request.suite
+        hint = client().read(run_form.named, config, request, start).benchmark or request.suite
         name = typed.text(
             "Name", "benchmark", own, target, placeholder=hint, help="What lists and trends call the run."
         )
@@ -136,31 +132,6 @@ def _described(request: RunRequest, start: RunRequest, target: str, form: Settin
     except InputError as error:
         form.add_error(error)
         return request
-
-
-def _named(request: RunRequest, start: RunRequest, config: Config) -> RunRequest:
-    """A run with other settings than a benchmark's must not pass for its latest result."""
-    name = request.benchmark or start.benchmark
-    if name in config.benchmarks and _is_that_benchmark(replace(request, benchmark=name), start, config):
-        return replace(request, benchmark=name)
-    if request.benchmark in config.benchmarks:
-        raise InputError(f"the benchmark {name} has other settings. Choose another Name, or leave it empty.")
-    return request
-
-
-def _is_that_benchmark(request: RunRequest, start: RunRequest, config: Config) -> bool:
-    """An earlier run also has the values that `auto` turned out to be. It counts if it has all that is stated today."""
-    benchmark = client().read(run_form.masked, expand(str(request.benchmark), config))
-    with suppress(InputError):  # the benchmark's server has left the config, or the run is of an older release
-        own, stated, before = (_checked(str(each.suite), each.settings, config) for each in (request, benchmark, start))
-        is_repeat = start.benchmark == benchmark.benchmark and own == before
-        names = words.changed_settings(str(benchmark.suite), stated) if is_repeat else stated
-        return request.suite == benchmark.suite and all(own.get(name) == stated[name] for name in names)
-    return False
-
-
-def _checked(suite: str, settings: Mapping[str, Any], config: Config) -> dict[str, Any]:
-    return as_json(checked_settings(load_suite(suite), settings, config.servers, config.environments))
 
 
 def _schedule(

@@ -156,7 +156,8 @@ class TestWithAConfig:
     def test_an_old_run_has_its_benchmarks_name_only_with_todays_settings(self, db, size, name):
         run = store_run(db, marks={"benchmark": "nightly"}, size=size)
         press(page("new_run", target=f"run:{run.run_id}"), "Queue the run")
-        assert queue.pending(db)[0].benchmark == name
+        press(page("runs", run=run.run_id), "Run again")
+        assert [each.benchmark for each in queue.pending(db)] == [name] * 2
 
     def test_other_settings_cannot_take_a_benchmarks_name(self, db):
         app = press(page("new_run", target="stub", benchmark="nightly"), "Queue the run")
