@@ -1,5 +1,6 @@
 """Runs at a revision of an environment."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,6 +52,7 @@ def built(home):
 
 
 def test_each_revision_is_built_once_and_the_checkout_is_not_touched(home, code):
+    os.utime(code / "source.py", (1, 1))  # at which git would like to refresh its index
     files = {path: path.stat().st_mtime_ns for path in code.rglob("*")}
     client = client_with(home)
     assert [speed(client, each) for each in ("main~1", None, "main~1", "main")] == [100, 200, 100, 200]
@@ -101,6 +103,11 @@ def test_releases_are_bisected_without_a_checkout(home):
     assert client.sql("SELECT DISTINCT trigger, is_point FROM runs JOIN results USING (run_id)").values.tolist() == [
         ["bisection", False]
     ]
+
+
+def test_a_release_may_have_nothing_to_build(home):
+    client = client_with(home, config='[environments.e]\nbuild = "true"\nvariables = { STUB_FACTOR = "{commit}" }')
+    assert speed(client, "2") == 200
 
 
 @pytest.mark.parametrize("is_build_first", [True, False])

@@ -42,6 +42,19 @@ def test_a_step_beside_a_commit_that_does_not_build_ends_in_a_range():
     assert (found.verdict, found.culprit, found.candidates) == ("range", None, ["8", "9"])
 
 
+@pytest.mark.parametrize("culprit", [5, 60])
+def test_it_goes_round_a_long_stretch_that_does_not_build(culprit):
+    found = bisect(64, {culprit: 0.2}, noise(), None, broken=range(15, 50))
+    assert (found.culprit, len(found.skipped) < 8) == (str(culprit), True)
+
+
+def test_a_step_in_a_long_stretch_that_does_not_build_ends_in_a_range():
+    found = bisect(64, {30: 0.2}, noise(), None, broken=range(15, 50))
+    assert (found.verdict, found.error) == ("range", None)
+    assert "30" in found.candidates
+    assert len(found.candidates) < 45
+
+
 def test_an_end_that_does_not_build_stops_it():
     found = bisect(16, {9: 0.2}, noise(), None, broken=[16])
     assert (found.verdict, found.runs) == (None, 2)
@@ -104,6 +117,29 @@ def test_a_lower_accuracy_is_found_past_a_commit_that_changed_one_answer():
         return {"results": [Result("accuracy", sum(cases.values()) / 50, n=50, cases=cases)]}
 
     found, _ = drive(strategy_for(), reports)
+    assert (found.culprit, found.other_steps, found.runs) == ("40", [], 15)
+
+
+def test_an_accuracy_that_slides_is_blamed_on_no_commit():
+    def reports(index):
+        cases = {str(case): float(case >= index) for case in range(100)}
+        return {"results": [Result("accuracy", sum(cases.values()) / 100, n=100, cases=cases)]}
+
+    found, _ = drive(strategy_for(), reports)
+    assert (found.verdict, found.change.high < 0) == ("range", True)
+
+
+@pytest.mark.parametrize("metric", ["mean_kl", "top1_agreement", None])
+def test_a_loss_of_fidelity_is_found_although_runs_differ_a_little(metric):
+    rng = np.random.default_rng(0)
+
+    def reports(index):
+        distances = rng.uniform(0.5, 1.5, 30) * (0.1 if index >= 40 else 0.001)
+        by_metric = {"mean_kl": distances, "top1_agreement": 1 - distances}
+        cases = {name: dict(zip(map(str, range(30)), each, strict=True)) for name, each in by_metric.items()}
+        return {"results": [Result(name, each.mean(), n=30, cases=cases[name]) for name, each in by_metric.items()]}
+
+    found, _ = drive(strategy_for("fidelity", metric=metric), reports, "fidelity")
     assert (found.culprit, found.other_steps, found.runs) == ("40", [], 15)
 
 
