@@ -71,6 +71,9 @@ class Context:
     def run(self, run_id: str) -> Run | None:
         return runs.find(self._db, run_id)
 
+    def has_measured(self, like: Run, commit: str) -> bool:
+        return runs.has_own_run_at(self._db, str(like.workload_id), commit)
+
     def recent_runs(self, since: datetime, moment: datetime) -> list[Run]:
         """Oldest first, without their facts, and without those from a clock that was ahead."""
         found = runs.active_since(self._db, since)

@@ -8,11 +8,11 @@ from bench.experiments.bisect.finding import Bisection
 from bench.experiments.bisect.request import BisectRequest
 from bench.experiments.compare.finding import Comparison, Row
 from bench.experiments.compare.request import CompareRequest
-from bench.regressions import detect
+from bench.regressions import commits, detect
 from bench.spec.display import point_label
 from storage.database import Database
-from storage.queries import alerts, experiments, history, runs
-from storage.records import Alert, Experiment
+from storage.queries import alerts, experiments, history, incidents, runs
+from storage.records import Alert, Commit, Experiment
 
 
 def store(db: Database, experiment: Experiment, config: Config) -> None:
@@ -22,7 +22,7 @@ def store(db: Database, experiment: Experiment, config: Config) -> None:
             return
         own = list(filter(None, (alerts.find(db, each) for each in experiment.alert_ids)))
         if own and experiment.kind == BisectRequest.kind:
-            changed = _bisected(own, Bisection.from_json(experiment.finding))
+            changed = _bisected(db, own, Bisection.from_json(experiment.finding))
         elif own and experiment.kind == CompareRequest.kind:
             changed = _compared(db, own, Comparison.from_json(experiment.finding))
         else:
@@ -34,34 +34,52 @@ def store(db: Database, experiment: Experiment, config: Config) -> None:
     detect.after_run(db, config, run.workload_id)  # which confirms what has been reproduced
 
 
-def _bisected(own: Sequence[Alert], found: Bisection) -> list[Alert]:
+def _bisected(db: Database, own: Sequence[Alert], found: Bisection) -> list[Alert]:
     """A later bisection that names no commit, as one with too few runs, does not take a culprit back."""
-    if not found.culprit and any(each.culprit for each in own):
+    known = incidents.of(own).culprit
+    if known and not found.culprit:
         return []
+    between = [each for each in own if each.commit_range] or own
+    if not any(commits.may_include(each, found.candidates or [found.bad]) for each in between):
+        return []  # someone has searched other commits
     cause = " ".join(filter(None, (found.in_words(), found.change_in_words(), *found.notes())))
     culprit = asdict(found.commits[0]) if found.culprit else None
+    is_repeat = known.hash == found.culprit if known else any(each.cause == cause for each in own)
+
+    def is_followed(alert: Alert) -> bool:
+        if alert.kind == "check":
+            return found.is_check and alert.metric == found.metric
+        return not found.is_check and _key(db, alert) == (found.metric, found.at)
+
     return [
         replace(
             each,
-            reproduced=True if culprit and each.metric == found.metric else each.reproduced,
+            reproduced=True if culprit and is_followed(each) else each.reproduced,
             culprit=culprit,
             cause=cause,
-            is_cause_news=True,
+            is_cause_news=each.is_cause_news or not is_repeat,
         )
         for each in own
     ]
 
 
+def _key(db: Database, alert: Alert) -> tuple[str, str] | None:
+    """Its metric, and its parameters in words."""
+    series = history.find_series(db, str(alert.series_id))
+    return (series.metric, point_label(series.params)) if series else None
+
+
 def _compared(db: Database, own: Sequence[Alert], found: Comparison) -> list[Alert]:
-    by_key, judged = {(row.metric, row.at): row for row in found.rows}, list[tuple[Alert, Row]]()
-    for alert in own:
-        series = history.find_series(db, str(alert.series_id))
-        if series and (row := by_key.get((series.metric, point_label(series.params)))):
-            judged.append((alert, row))
+    by_key = {(row.metric, row.at): row for row in found.rows}
+    judged = [(alert, by_key[key]) for alert in own if (key := _key(db, alert)) and key in by_key]
     good, bad = (each.removeprefix("commit=") for each in (found.baseline, found.candidate))
     if worse := [(alert, row) for alert, row in judged if row.verdict == "worse"]:
         cause = f"Measured in turns, {bad} is worse than {good}. {_change(worse[0][1])}"
         return [replace(alert, reproduced=True, cause=alert.cause or cause) for alert, _ in worse]
+    # It clears only the commits that it has compared.
+    judged = [
+        (alert, row) for alert, row in judged if [Commit(c).short for c in alert.commit_range or ()] == [good, bad]
+    ]
     if not judged or any(row.verdict == "inconclusive" for _, row in judged):
         return []
     alert, row = judged[0]
@@ -70,7 +88,8 @@ def _compared(db: Database, own: Sequence[Alert], found: Comparison) -> list[Ale
         level = "Both are now at the worse level, so the machine or something outside the checkout has changed."
     else:
         level = "Both are now nearer to the old level, so the machine may have been slow for a while."
-    cause = f"The commits are not the cause: measured in turns, {bad} is no worse than {good}. {_change(row)} {level}"
+    evidence = f"measured in turns, {bad} is not worse than {good} by even half of the change"
+    cause = f"The commits are not the cause: {evidence}. {_change(row)} {level}"
     return [replace(alert, reproduced=False, cause=alert.cause or cause, is_cause_news=True) for alert, _ in judged]
 
 

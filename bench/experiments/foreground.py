@@ -36,7 +36,7 @@ class Foreground:
     home: Home
     config: Config
     watcher: Watcher
-    store_run: Callable[[Run, Outcome], object]
+    store_run: Callable[[Run, Outcome], list[Check]]  # storing holds its checks to the levels that were accepted
     store_experiment: Callable[[Experiment], object]
     database: Callable[[], AbstractContextManager[Database | None]]  # None while a service has it
     _specs: dict[str, RunSpec] = field(default_factory=dict)
@@ -86,12 +86,12 @@ class Foreground:
             spec = step.as_run_of(experiment, self._resolve(step.request))
             run = new_run(spec)
             outcome = lease.execute(spec, self.home.log(run.run_id), self.watcher.cancel, self._say_if_build)
-            self.store_run(run, outcome)
+            checks = self.store_run(run, outcome)
             if spec.is_search:
                 self._specs[repr(step.request)] = warm_start.from_results(
                     self._resolve(step.request), outcome.reported(Result)
                 )
-            strategy.tell(_measured(run, outcome, masker))
+            strategy.tell(_measured(run, outcome, checks, masker))
         assert isinstance(step, Finished), "only the service can wait for time to pass"
         return step
 
@@ -101,10 +101,9 @@ def _stored_runs(db: Database, experiment: Experiment) -> list[Measured]:
     return [read_measured(db, run) for run in found if run]
 
 
-def _measured(run: Run, outcome: Outcome, masker: Masker) -> Measured:
+def _measured(run: Run, outcome: Outcome, checks: list[Check], masker: Masker) -> Measured:
     """As the service would read it back."""
     results = [replace(each, params=masker.params(each.params)) for each in outcome.reported(Result)]
-    checks = [replace(each, message=masker.message(each.message)) for each in outcome.reported(Check)]
     measured = Measured(masker.run(completed(run, outcome)), results, checks, outcome.reported(Detail))
     pooled = pooled_metrics(measured.run, results)
     samples = (each for each in outcome.reported(Sample) if each.metric in pooled)

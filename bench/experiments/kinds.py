@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bench.experiments.bisect.automatic import BudgetedBisect
+from bench.experiments.bisect.automatic import BudgetedBisect, BudgetedCompare
 from bench.experiments.bisect.plan import plan_bisection
 from bench.experiments.bisect.request import BisectRequest
 from bench.experiments.bisect.strategy import Bisect
@@ -30,7 +30,11 @@ class Kind:
 
 
 KINDS = {
-    CompareRequest.kind: Kind(CompareRequest, plan_comparison, lambda experiment, _context: Compare(experiment)),
+    CompareRequest.kind: Kind(
+        CompareRequest,
+        plan_comparison,
+        lambda each, context: BudgetedCompare(each, context) if each.origin == "rerun" else Compare(each),
+    ),
     ChooseRequest.kind: Kind(ChooseRequest, plan_choice, lambda experiment, _context: Choose(experiment)),
     ConfirmRequest.kind: Kind(ConfirmRequest, plan_confirmation, Confirm),
     BisectRequest.kind: Kind(

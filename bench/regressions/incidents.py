@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 
+from bench.regressions import commits
 from bench.spec.series import digest
 from storage.queries.history import PointRun
 from storage.records import DECIDED, FINAL, OPEN, Alert, AlertKind, AlertState, Decision
@@ -131,8 +132,7 @@ def _updated(old: Alert, found: Candidate) -> Alert:
     if old.state in FINAL and not found.is_timing:  # accepting new outputs moves the pin that they are measured by
         return replace(old, ended_at=new.ended_at)
     ids = replace(new, alert_id=old.alert_id, incident_id=old.incident_id, notice_id=old.notice_id, note=old.note)
-    found_out = {name: getattr(old, name) for name in ("reproduced", "culprit", "cause", "is_cause_news")}
-    return _decided_like(replace(ids, **found_out), old)
+    return _decided_like(commits.with_findings(ids, old), old)
 
 
 def _decided_like(alert: Alert, model: Alert) -> Alert:

@@ -96,11 +96,14 @@ def _news(db: Database, moment: datetime) -> Iterator[tuple[Notice | None, list[
         explained = [alert for alert in incident.alerts if alert.is_cause_news]
         # A notice of something that has since passed does not tell of what still stands.
         earlier = next((each.notice_id for each in incident.alerts if each.notice_id and not each.ended_at), None)
-        if not new and not (earlier and explained):
+        # One that was acknowledged before it was sent gets no other notice than that of its commit.
+        tells_cause = explained and (earlier or (incident.culprit and incident.state == "acknowledged"))
+        if not new and not tells_cause:
             continue
-        notice = (
-            _of_incident(incident, new, moment) if not earlier else _of_cause(incident, moment) if explained else None
-        )
+        if new and not earlier:
+            notice: Notice | None = _of_incident(incident, new, moment)
+        else:
+            notice = _of_cause(incident, moment) if explained else None
         notice_id = earlier or (notice.notice_id if notice else None)
         told = {alert.alert_id: alert for alert in explained}
         told |= {alert.alert_id: replace(alert, notice_id=notice_id) for alert in new}
@@ -140,8 +143,8 @@ def _of_incident(incident: Incident, confirmed: Sequence[Alert], moment: datetim
 
 
 def _of_cause(incident: Incident, moment: datetime) -> Notice:
-    """For an incident that people have been told of already."""
-    lead, culprit = incident.alerts[0], incident.culprit
+    """For an incident that people know of already. It is about the alert that was measured."""
+    lead, culprit = min(incident.alerts, key=lambda each: (not each.reproduced, each.kind != "check")), incident.culprit
     what = f"{culprit.short} caused" if culprit else "more on"
     title = f"Inferwatch: {what} the {_TITLES[lead.kind]} in {incident.benchmark}"
     body = "\n".join([lead.message, *_cause_lines(incident)])

@@ -86,8 +86,9 @@ class Build:
             f"printf '%s\\n' {objects} > .git/objects/info/alternates",
             f"git fetch --quiet --update-shallow --tags {source} {environment.commit}",
         ]
-        if origin := git(environment, "config", "remote.origin.url", may_fail=True):  # for submodules and LFS
-            steps.append(f"git config remote.origin.url {shlex.quote(origin)}")
+        if git(environment, "config", "remote.origin.url", may_fail=True):  # for submodules and LFS
+            # It may hold a token, and every user of the machine can read a command.
+            steps.append(f'git config remote.origin.url "$(git --git-dir={source} config remote.origin.url)"')
         if git(environment, "config", "remote.origin.promisor", may_fail=True) == "true":  # a partial clone
             steps.append("git config remote.origin.promisor true")
         steps.append(f"git checkout --quiet --detach {environment.commit}")

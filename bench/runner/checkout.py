@@ -42,7 +42,7 @@ def is_in_own_branches(environment: Environment, commit: str) -> bool:
 def patch(environment: Environment) -> bytes:
     """The changes to its tracked files, as `git apply` takes them whatever the user's settings for diffs are."""
     plain = "--no-ext-diff", "--no-textconv", "--no-color", "--no-relative", "--src-prefix=a/", "--dst-prefix=b/"
-    return git_bytes(environment, "diff", *plain, "--binary", "HEAD", "--")
+    return git_bytes(environment, "diff", *plain, "--unified=3", "--submodule=short", "--binary", "HEAD", "--")
 
 
 def uncommitted_changes(environment: Environment) -> str | None:

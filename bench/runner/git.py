@@ -9,10 +9,13 @@ def git(environment: Environment, *arguments: str, may_fail: bool = False) -> st
 
 
 def git_bytes(environment: Environment, *arguments: str, may_fail: bool = False) -> bytes:
-    command = ["git", "--no-optional-locks", "-C", environment.checkout, *arguments]
+    read_only = "--no-optional-locks", "-c", "diff.autoRefreshIndex=false"  # `git diff` ignores the first
+    command = ["git", *read_only, "-C", environment.checkout, *arguments]
     return output_of(environment, command, "Its checkout must be a git checkout with a commit.", may_fail=may_fail)
 
 
 def commit_of(environment: Environment, revision: str) -> str:
     """The full hash of a branch, a tag or a short hash. Empty if the checkout has no such commit."""
+    if "\0" in revision:
+        return ""
     return git(environment, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", may_fail=True)

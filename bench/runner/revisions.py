@@ -59,8 +59,7 @@ def between(environment: Environment, good: str, bad: str) -> list[Commit]:
         raise InputError(f"the good and the bad revision are the same commit, {good[:12]}.")
     entries = _log(environment, "--ancestry-path", f"{good}..{bad}")
     if bad not in entries:
-        if _log(environment, "--ancestry-path", f"{bad}..{good}"):
-            raise InputError(f"the good revision {good[:12]} comes after the bad one, {bad[:12]}. Swap them.")
+        require_order(environment, good, bad)
         base = git(environment, "merge-base", good, bad, may_fail=True)
         advice = f" Try the commit at which they part, {base[:12]}, as the good one." if base else ""
         raise InputError(f"the good revision {good[:12]} is no ancestor of the bad one, {bad[:12]}.{advice}")
@@ -71,11 +70,17 @@ def between(environment: Environment, good: str, bad: str) -> list[Commit]:
     return [each.commit for each in reversed(line)]
 
 
+def require_order(environment: Environment, good: str, bad: str) -> None:
+    """Raises InputError if `bad` is an ancestor of `good`. They are two different full hashes."""
+    if git(environment, "merge-base", good, bad, may_fail=True) == bad:
+        raise InputError(f"the good revision {good[:12]} comes after the bad one, {bad[:12]}. Swap them.")
+
+
 def described(environment: Environment, revision: str) -> Commit:
     """`revision` is what `checked` gave."""
     if environment.checkout:
         return _log(environment, "--no-walk", revision)[revision].commit
-    return Commit(revision, url=environment.commit_url.replace(COMMIT, quote(revision)))
+    return Commit(revision, url=_declared_link(environment).replace(COMMIT, quote(revision)))
 
 
 def commit_url(remote: str) -> str:
@@ -94,8 +99,14 @@ def commit_url(remote: str) -> str:
     return f"{site}{url.path.rstrip('/').removesuffix('.git')}/{page}/{COMMIT}"
 
 
+def _declared_link(environment: Environment) -> str:
+    """Without its login, since a link is stored, shown and sent."""
+    return re.sub(r"^(\w+://)[^/]*@", r"\1", environment.commit_url)
+
+
 def _log(environment: Environment, *arguments: str) -> dict[str, _Entry]:
-    link = environment.commit_url or commit_url(git(environment, "config", "remote.origin.url", may_fail=True))
+    remote = git(environment, "config", "remote.origin.url", may_fail=True)
+    link = _declared_link(environment) or commit_url(remote)
     fields = "--format=%H%x00%P%x00%aN%x00%s%x00"
     entries = {}
     for line in filter(None, git(environment, "rev-list", "--no-commit-header", fields, *arguments, "--").split("\n")):

@@ -115,7 +115,7 @@ class HomeClient(Client):
             self.home,
             self._with_saved(),
             watcher,
-            lambda run, outcome: self._store(lambda owner: owner.store_run(run, outcome), config, watcher),
+            lambda run, outcome: self._store(lambda owner: owner.store_run(run, outcome), config, watcher).checks,
             lambda state: self._store(lambda owner: owner.store_experiment(state), config, watcher),
             self._database,
         )

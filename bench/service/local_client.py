@@ -208,8 +208,8 @@ class LocalClient(Client):
         self._service.refresh_config()
         if error := self._service.config_error:  # it would measure what the config before that declares
             raise InputError(f"the service cannot load its config, so it starts no experiment. {error}")
-        experiment = KINDS[request.kind].plan(request, self._service.experiments.context, self.origin)
         mark_abandoned(self._db, self.home)
+        experiment = KINDS[request.kind].plan(request, self._service.experiments.context, self.origin)
         self._service.experiments.start(experiment := resumed(self._db, experiment), now())
         return self.get_experiment(experiment.experiment_id)
 

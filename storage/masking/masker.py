@@ -49,13 +49,26 @@ COLUMNS = {
         "metric": "name",
         "differences": "differences",
         "cause": "message",
+        "commits": "finding",
+        "culprit": "finding",
     },
     "decisions": {"note": "message"},
     "deliveries": {"title": "message", "body": "message", "error": "message"},
     "imports": {"file": "name"},
 }
 # The fields of an experiment's plan or finding, at any depth, that hold words. Its ids and verdicts stay as they are.
-_WORDED = ("benchmark", "baseline", "candidate", "at", "reason", "message", "warnings", "failed_checks", "error")
+_WORDED = (
+    "benchmark",
+    "baseline",
+    "candidate",
+    "at",
+    "reason",
+    "message",
+    "warnings",
+    "failed_checks",
+    "error",
+    "subject",
+)
 
 
 class Masker:

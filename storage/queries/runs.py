@@ -86,6 +86,12 @@ def values_of_fact(db: Database, workload_id: str, name: str) -> set[str | None]
     return set(db.select(lambda value: value, query, name, workload_id))
 
 
+def has_own_run_at(db: Database, workload_id: str, commit: str) -> bool:
+    """Whether the workload was measured at that commit here, and not only in an imported run."""
+    query = "SELECT count(*) AS n FROM store.runs WHERE workload_id = ? AND commit = ? AND import_id IS NULL"
+    return db.select(lambda n: bool(n), query, workload_id, commit)[0]
+
+
 def active_since(db: Database, moment: datetime) -> list[Run]:
     """Those queued or finished here since then. Oldest first, and without their facts, which are most of their size."""
     query = """

@@ -11,7 +11,10 @@ import pytest
 
 from bench.cli.main import main
 from bench.config.data_dir import Home
+from bench.experiments.bisect import searches
+from bench.experiments.bisect.plan import plan_bisection
 from bench.experiments.bisect.request import BisectRequest
+from bench.history import record
 from bench.regressions import notices
 from bench.runner.outcome import Outcome
 from bench.scheduling import workers
@@ -22,7 +25,7 @@ from bench.spec.events import BUILD, DETACHED, Fact, Resolved
 from dashboard import state
 from dashboard.report import render
 from storage.database import Database
-from storage.queries import deliveries, incidents, queue, runs
+from storage.queries import deliveries, incidents, queue
 from storage.records import Check, Result, now
 from storage.transfer.exporting import export
 from tests.support.helpers import client_of, configured, planned, record_and_judge
@@ -87,10 +90,10 @@ class Lab:
         return Outcome("succeeded", None, started_at - timedelta(hours=hours), started_at, "w", events)
 
     def night(self, *numbers):
-        """Stores a scheduled run of each commit. All are from the last day, and over an hour old."""
+        """Stores a scheduled run of each commit. They are far enough apart to be independent."""
         for number in numbers:
             self.nights += 1
-            moment = now() - timedelta(hours=20 - self.nights)
+            moment = now() - timedelta(hours=44 - 4 * self.nights)
             run = replace(planned(RunRequest(benchmark="b"), self.config, "schedule"), queued_at=moment)
             record_and_judge(self.db, run, self.outcome(self.hashes[number], moment), self.config)
         return run
@@ -124,6 +127,13 @@ class Lab:
     @property
     def experiments(self):
         return [(each.kind, each.verdict or each.status) for each in reversed(self.client.experiments())]
+
+
+@pytest.fixture(autouse=True)
+def single_runs(monkeypatch):
+    """These outcomes never vary, so one run of a commit will do."""
+    monkeypatch.setattr(searches, "BAD_RUNS", 1)
+    monkeypatch.setattr(searches, "GOOD_RUNS", 1)
 
 
 @pytest.fixture
@@ -174,7 +184,8 @@ def test_the_commit_is_told_although_the_incident_was_acknowledged_before_any_no
 
 def test_the_commit_of_a_check_is_not_said_to_have_caused_a_timing(lab):
     lab.slow_from, lab.failing_from = 3, 5
-    lab.night(*[2] * QUIET_NIGHTS, LAST, LAST, LAST)
+    lab.night(*[2] * QUIET_NIGHTS, LAST)
+    lab.db.execute("UPDATE store.alerts SET state = 'confirmed', reproduced = true WHERE kind = 'regression'")
     lab.new_notices()
     lab.bisect()
     (notice,) = lab.new_notices()
@@ -182,10 +193,14 @@ def test_the_commit_of_a_check_is_not_said_to_have_caused_a_timing(lab):
     assert "Speed" not in notice.body
 
 
-@pytest.mark.parametrize("other", ["metric", "range"])
-def test_a_search_for_something_else_names_no_commit_in_the_alert(failing, other):
-    failing.slow_from, failing.failing_from = 3, 1
-    failing.bisect(**{"metric": "speed"} if other == "metric" else {"good": "main~6", "bad": "main~4"})
+def test_a_search_for_another_metric_is_not_about_the_alert(failing):
+    request = BisectRequest(failing.incident.incident_id, metric="speed")
+    assert plan_bisection(request, failing.service.experiments.context, "cli").alert_ids == []
+
+
+def test_a_commit_from_before_the_alert_is_not_named_in_it(failing):
+    failing.failing_from = 1
+    failing.bisect(good="main~6", bad="main~5")
     assert (failing.experiments, failing.incident.culprit) == ([("bisection", "found")], None)
 
 
@@ -219,9 +234,8 @@ def test_a_slow_machine_is_told_from_slow_code_and_the_usual_reruns_follow(clear
 def test_cleared_commits_say_nothing_of_a_change_that_is_placed_later(cleared):
     cleared.machine, cleared.slow_from = 0.4, 5
     cleared.night(LAST, LAST, LAST)
-    for each in cleared.client.alerts():
-        print(each)
-    assert not [each for each in cleared.client.alerts() if each.cause and each.commit_range[1] == cleared.hashes[LAST]]
+    cleared.start_next()
+    assert (cleared.incident.cause, cleared.experiments[1:]) == (None, [("comparison", "running")])
 
 
 def test_a_comparison_keeps_to_the_budget(suspected):
@@ -251,26 +265,23 @@ def test_an_automatic_bisection_ends_with_its_alert(failing):
     assert (failing.work(), failing.experiments) == (1, [("bisection", "cancelled")])
 
 
-def test_a_commit_that_only_an_import_names_is_never_built(lab, tmp_path):
+def test_a_commit_that_only_an_import_names_is_never_built(lab):
     foreign = git(lab.folder, "commit-tree", "-p", "main", "-m", "A pull request", "main^{tree}")
     lab.hashes, lab.failing_from = [*lab.hashes, foreign], LAST + 1
     lab.night(2, LAST + 1)
     lab.db.execute("UPDATE store.runs SET import_id = 'an-import' WHERE commit = ?", foreign)
     lab.db.execute("UPDATE store.alerts SET run_id = (SELECT run_id FROM store.runs WHERE import_id IS NULL)")
     lab.start_next()
-    assert (queue.pending(lab.db), lab.experiments) == ([], [("bisection", "failed")])
+    assert "none of the checkout's own branches" in lab.client.experiments()[0].error
+    assert queue.pending(lab.db) == []
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"good": "a\0b", "bad": "main"}, "no commit"),
-        ({"revisions": ["main", "main~1", "main~2"]}, "comes after"),
-    ],
-)
-def test_wrong_revisions_are_refused(lab, options, message):
-    with pytest.raises(InputError, match=message):
-        client_of(lab.service, "api").start_experiment(BisectRequest("b", **options))
+def test_wrong_revisions_are_refused(lab):
+    client = client_of(lab.service, "api")
+    with pytest.raises(InputError, match="no commit"):
+        client.start_experiment(BisectRequest("b", "a\0b", "main"))
+    with pytest.raises(InputError, match="Swap them"):
+        client.start_experiment(BisectRequest("b", revisions=["main", "main~1", "main~2"]))
 
 
 def test_without_a_build_an_alert_lists_its_commits_and_nothing_starts(home, code):
@@ -292,7 +303,7 @@ def test_the_button_starts_a_bisection_whose_commit_the_page_then_shows(failing)
 
 def test_an_exported_alert_keeps_its_commit(failing, tmp_path):
     failing.bisect()
-    export(failing.db.snapshot(), path := tmp_path / "export")
+    export(failing.db.snapshot(), path := tmp_path / "export", as_csv=False)
     with closing(Database(Home.open(tmp_path / "other").path)) as other:
         take(other, path)
         (arrived,) = incidents.still_open(other)
@@ -344,7 +355,7 @@ def command(failing, monkeypatch, capsys):
 
 def test_a_killed_command_goes_on_and_names_the_commit_in_the_alert(failing, command):
     with pytest.raises(Killed):
-        command(killed_in=5)
+        command(killed_in=3)
     status, output = command()
     found = json.loads(output)
     assert (status, found["verdict"], found["culprit"]) == (0, "found", failing.hashes[4])
@@ -355,10 +366,18 @@ def test_a_killed_command_goes_on_and_names_the_commit_in_the_alert(failing, com
 
 def test_a_service_takes_over_from_a_killed_command(failing, command):
     with pytest.raises(Killed):
-        command(killed_in=5)
+        command(killed_in=3)
     failing.serve()
     failing.bisect()
     assert failing.experiments == [("bisection", "found")]
+
+
+def test_a_command_follows_a_check_as_it_is_stored(failing, command, monkeypatch):
+    def accepted_before_the_last(_db, run, check, _results):
+        return replace(check, passed=run.commit != failing.hashes[LAST])
+
+    monkeypatch.setattr(record, "held_to_accepted", accepted_before_the_last)
+    assert json.loads(command()[1])["culprit"] == failing.hashes[LAST]
 
 
 def test_the_exit_status_tells_the_endings_apart(failing, command):
@@ -366,7 +385,8 @@ def test_the_exit_status_tells_the_endings_apart(failing, command):
         code, output = command("b", "--good", good, "--bad", bad, "--metric", "exact", *more)
         return code, output.partition("\n")[0]
 
-    assert status("main~6", "main", "--max-runs", "5") == (3, "b: range")
+    failing.failing_from = LAST
+    assert status("main~6", "main", "--max-runs", "4") == (3, "b: range")
     assert status("main~6", "main~5") == (3, "b: not reproduced")
     assert status("main", "main~1") == (2, "")
     failing.hashes = failing.hashes[:-1]

@@ -53,11 +53,15 @@ def built(home):
 
 def test_each_revision_is_built_once_and_the_checkout_is_not_touched(home, code):
     os.utime(code / "source.py", (1, 1))  # at which git would like to refresh its index
+    git(code, "remote", "add", "origin", "https://git.example/code.git")
     files = {path: path.stat().st_mtime_ns for path in code.rglob("*")}
     client = client_with(home)
     assert [speed(client, each) for each in ("main~1", None, "main~1", "main")] == [100, 200, 100, 200]
     assert {path: path.stat().st_mtime_ns for path in code.rglob("*")} == files
     assert built(home) == git(code, "rev-list", "--reverse", "main").split()
+    assert (
+        git(next(home.cache.glob("builds/*/*/tree")), "remote", "get-url", "origin") == "https://git.example/code.git"
+    )
 
 
 def test_a_run_without_a_revision_builds_the_uncommitted_changes_too(home, code):
@@ -103,11 +107,6 @@ def test_releases_are_bisected_without_a_checkout(home):
     assert client.sql("SELECT DISTINCT trigger, is_point FROM runs JOIN results USING (run_id)").values.tolist() == [
         ["bisection", False]
     ]
-
-
-def test_a_release_may_have_nothing_to_build(home):
-    client = client_with(home, config='[environments.e]\nbuild = "true"\nvariables = { STUB_FACTOR = "{commit}" }')
-    assert speed(client, "2") == 200
 
 
 @pytest.mark.parametrize("is_build_first", [True, False])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
-from bench.experiments.bisect.plan import alert_to_bisect, plan_bisection
+from bench.experiments.bisect.plan import alert_to_bisect, plan_bisection, require_known_ends
 from bench.experiments.bisect.request import BisectRequest
 from bench.experiments.bisect.strategy import Bisect
 from bench.experiments.compare import paired
@@ -54,21 +54,33 @@ def _due(context: Context, moment: datetime) -> Iterator[tuple[str, Incident, Al
         if not alert or alert.kind == "drift" or alert.benchmark not in watched or moment > alert.started_at + PATIENCE:
             continue
         earlier = [each for each in context.experiments_on(incident.alerts) if each.variants or each.status == "failed"]
+        earlier = [each for each in earlier if incident.cause or not _is_of_other_commits(each, alert)]
         kinds, run = {each.kind for each in earlier}, context.run(str(alert.run_id))
         if BisectRequest.kind in kinds or any(each.status in ("running", "cancelled") for each in earlier):
             continue
         if not run or run.import_id or not context.takes_revisions(RunRequest.repeating(run)):
             continue
-        if incident.state == "suspected":
+        if incident.state == "suspected" and alert.kind != "check":
             if CompareRequest.kind not in kinds and config.reruns_per_day:
                 yield CompareRequest.kind, incident, alert, run
         elif alert.reproduced is not False and not is_bisecting:
             yield BisectRequest.kind, incident, alert, run
 
 
+def _is_of_other_commits(experiment: Experiment, alert: Alert) -> bool:
+    """As when later runs have placed the alert at another commit. Experiments name commits by their full hashes."""
+    assert alert.commit_range
+    bad = alert.commit_range[1]
+    if experiment.status != "succeeded" or Commit(bad).short == bad:
+        return False
+    listed = (each["hash"] for each in experiment.plan.get("revisions", ()))
+    return bad not in (*listed, *(each.get("commit") for each in experiment.variants))
+
+
 def _comparison(incident: Incident, lead: Alert, run: Run, context: Context, moment: datetime) -> Experiment:
     """A metric's margin is half of its change, so that `no worse` rules the commits out as its cause."""
     assert lead.commit_range
+    require_known_ends(lead, run, context)
     alerts = [each for each in incident.alerts if each.commit_range and each.kind == "regression"]
     margins: dict[str, float | None] = {}
     for alert in sorted(alerts, key=lambda each: -abs(each.change_pct or 0)):
@@ -104,6 +116,19 @@ def _comparison(incident: Incident, lead: Alert, run: Run, context: Context, mom
         fingerprint([spec.resources for spec in specs], context.masker),
         alert_ids=[each.alert_id for each in alerts],
     )
+
+
+class BudgetedCompare(paired.Compare):
+    """A comparison that the service has started. It does not wait for the next day: the usual re-runs are quicker."""
+
+    def __init__(self, experiment: Experiment, context: Context) -> None:
+        super().__init__(experiment)
+        self._context = context
+
+    def ask(self, moment: datetime) -> Measure | Finished:
+        if isinstance(step := super().ask(moment), Measure) and not self._context.has_time_to_bisect(moment):
+            return self.give_up("failed", "The day's hours for bisecting are used up. Raise bisect.hours_per_day.")
+        return step
 
 
 class BudgetedBisect(Bisect):

@@ -9,6 +9,7 @@ from bench.experiments.bisect.strategy import Plan
 from bench.experiments.context import Context
 from bench.experiments.declarations import fingerprint
 from bench.runner import revisions
+from bench.runner.checkout import is_in_own_branches
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import expand, is_trusted, new_run, resolve, resources_of, with_settings
 from bench.spec.display import point_label
@@ -55,7 +56,7 @@ def plan_bisection(request: BisectRequest, context: Context, origin: Origin) -> 
     known = {metric.name: metric for metric in load_suite(spec.suite, template.settings).metrics}
     if request.metric in known and not known[request.metric].better:
         raise InputError(f"{request.metric} is better neither higher nor lower, so no commit is bad for it.")
-    plan = replace(subject.plan, revisions=[asdict(each) for each in commits])
+    plan = replace(subject.plan, revisions=context.masker.finding([asdict(each) for each in commits]))
     variant = asdict(RunRequest.repeating(new_run(spec)))
     name, alert_ids = context.masker.name(spec.benchmark), [each.alert_id for each in subject.alerts]
     experiment = Experiment(new_id(now()), request.kind, name, origin, now(), asdict(plan), [variant])
@@ -65,7 +66,23 @@ def plan_bisection(request: BisectRequest, context: Context, origin: Origin) -> 
 def alert_to_bisect(incident: Incident) -> Alert | None:
     """Of its alerts between two commits: one that few runs can show if there is one, else the most pressing."""
     between = [each for each in incident.alerts if each.commit_range]
-    return min(between, key=lambda each: (each.kind != "check", not each.reproduced), default=None)
+    order = True, None, False
+    return min(between, key=lambda each: (each.kind != "check", order.index(each.reproduced)), default=None)
+
+
+def require_known_ends(alert: Alert, run: Run, context: Context) -> None:
+    """An imported file may have put any commit into an alert, and building one executes it."""
+    environment = resources_of(context.unmasked(RunRequest.repeating(run)), context.config()).environment
+    for end in alert.commit_range or ():
+        if context.has_measured(run, end):
+            continue
+        if not environment.checkout or not is_in_own_branches(
+            environment, revisions.checked(environment, end, is_trusted=True)
+        ):
+            raise InputError(
+                f"{Commit(end).short} has not been run here, and is in none of the checkout's own branches. To build "
+                "it anyway, name both ends on the command line."
+            )
 
 
 def point_of(alert: Alert, context: Context) -> str | None:
@@ -78,15 +95,17 @@ def _of_alert(request: BisectRequest, context: Context) -> _Subject:
     if not (incident := context.incident(request.target)):
         known = [*context.config().benchmarks, *suite_names()]
         raise unknown("alert, incident or benchmark", request.target, known)
-    named = [each for each in incident.alerts if each.metric == request.metric] or [
-        each for each in incident.alerts if each.alert_id == request.target != incident.incident_id
-    ]
+    of_metric = [each for each in incident.alerts if each.metric == request.metric]
+    by_id = [each for each in incident.alerts if each.alert_id == request.target != incident.incident_id]
+    named = [each for each in by_id if each in of_metric] or of_metric or by_id
     alert = named[0] if named else alert_to_bisect(incident) or incident.alerts[0]
     run: Run | None = context.run(alert.run_id) if alert.run_id else None
     if not run or run.import_id:
         raise InputError("that alert is about no run of this data directory. Name a benchmark, with --good and --bad.")
-    if not alert.commit_range and not request.revisions and not (request.good and request.bad):
-        raise InputError("the commit did not change across that alert. To search anyway, give --good and --bad.")
+    if not request.revisions and not (request.good and request.bad):
+        if not alert.commit_range:
+            raise InputError("the commit did not change across that alert. To search anyway, give --good and --bad.")
+        require_known_ends(alert, run, context)
     if running := [
         e for e in context.experiments_on(incident.alerts) if (e.kind, e.status) == (request.kind, "running")
     ]:
@@ -99,8 +118,8 @@ def _of_alert(request: BisectRequest, context: Context) -> _Subject:
         plan = replace(plan, metric=alert.metric, at=point_of(alert, context), is_check=is_check, claimed=claimed)
     plan = replace(plan, follows=None if request.worker or request.needs else run.run_id)
     template = context.unmasked(RunRequest.repeating(run))
-    # With other settings it measures something else, so what it finds is not the alert's cause.
-    alerts = () if request.settings else tuple(incident.alerts)
+    # With other settings or another metric it measures something else, so what it finds is not the alert's cause.
+    alerts = () if request.settings or (request.metric and not of_metric) else tuple(incident.alerts)
     return _Subject(template, plan, alert.commit_range or (None, None), alerts)
 
 
@@ -115,6 +134,8 @@ def _revisions(request: BisectRequest, subject: _Subject, environment: Environme
         names = [checked("--revisions", each) for each in request.revisions]
         if len(names) < 2 or len(set(names)) < len(names):
             raise InputError("--revisions takes two or more, each once, from the good one to the bad one.")
+        if environment.checkout:
+            revisions.require_order(environment, names[0], names[-1])
         return [revisions.described(environment, each) for each in names]
     if not good or not bad:
         raise InputError("say where to search, as in --good v1.2 --bad main, or --revisions 1.0,1.1,1.2.")

@@ -4,12 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from bench.analysis.step_search import StepSearch
 from bench.experiments.bisect import symptoms
 from bench.experiments.bisect.finding import Bisection, Change, Reading
-from bench.experiments.bisect.searches import Answer, OutcomeSearch, Pairs, Probe, Search, TimingSearch
+from bench.experiments.bisect.searches import (
+    LEAST_SHARE,
+    WHOLE_SHARE,
+    Answer,
+    OutcomeSearch,
+    Pairs,
+    Probe,
+    Search,
+    TimingSearch,
+)
 from bench.experiments.bisect.symptoms import Shown, Symptom
 from bench.experiments.compare import rows
 from bench.experiments.strategy import Finished, Measure, Measured, WrongSetup
@@ -22,7 +32,7 @@ from bench.spec.prompt_text import differences_without_prompts, without_server_w
 from storage.records import Commit, Experiment, Run, Status
 
 MAX_LISTED = 100
-TRIES = 3  # failures in a row of a revision that has worked before, or of an end, until it counts as broken
+TRIES = 3  # failures in a row of a revision that has worked before, or whose runs get lost, until it counts as broken
 GIVE_UP_AFTER = 12  # revisions in a row that do not build or run
 WORTH_SEARCHING = 0.9  # the chance that the ends differ
 NOTHING_THERE = 0.02
@@ -125,11 +135,16 @@ class Bisect:
         if is_end:
             end = "bad" if index else "good"
             self._step = self.give_up("failed", f"A run of the {end} revision failed: {error}")
-        elif has_worked or not any(each.shown for each in self._runs[-GIVE_UP_AFTER:]):
-            self._step = self.give_up("failed", f"Its runs keep failing. The last one: {error}")
-        else:
-            self._skipped.append(index)
+            return
+        self._skipped += [] if has_worked else [index]
+        if not has_worked and any(each.shown for each in self._runs[-GIVE_UP_AFTER:]):
             self._step = self._next_step()
+        elif not has_worked and (answer := self._best_answer()).span:
+            self._step = self._conclude(
+                answer, f"It stopped after {GIVE_UP_AFTER} failures in a row. The last: {error}"
+            )
+        else:
+            self._step = self.give_up("failed", f"Its runs keep failing. The last one: {error}")
 
     def _list_suspects(self, bad: Measured, shown: Shown) -> None:
         """After the first run of each end. An outcome that is worse settles what to follow."""
@@ -170,7 +185,8 @@ class Bisect:
 
     def _next_step(self) -> Probe | Answer:
         if self._search:
-            return self._search.next_step(self._usable)
+            step = self._search.next_step(self._usable)
+            return replace(step, index=self._clear_of_broken(step.index)) if isinstance(step, Probe) else step
         if self._suspects is None:
             return Probe(self._last, "measuring the ends")
         if not self._suspects:
@@ -185,6 +201,17 @@ class Bisect:
                 return Answer(None)
         return Probe(self._ends.next_index(), "measuring the ends")
 
+    def _clear_of_broken(self, wanted: int) -> int:
+        """Broken revisions come in stretches. So in place of one beside them, it tries the middle of the widest gap."""
+        tried = sorted({each.index for each in self._runs})
+        gaps = [(a, b) for a, b in pairwise(tried) if b - a > 1]
+        broken_ends = {gap: sum(end in self._skipped for end in gap) for gap in gaps}
+        if len(self._skipped) < 2 or not any(a < wanted < b and broken_ends[a, b] for a, b in gaps):
+            return wanted
+        good, bad = self._best_answer().span or (0, self._last)
+        useful = [(a, b) for a, b in gaps if (a < bad and good < b) or a < wanted < b]
+        return sum(max(useful, key=lambda gap: (broken_ends[gap] < 2, gap[1] - gap[0]))) // 2
+
     def _likeliest(self) -> tuple[Symptom, float]:
         """The timing that is most surely worse at the bad end, and the chance that it is."""
         symptom, model = min(self._suspects or (), key=lambda each: each[1].chances()[0])
@@ -194,8 +221,11 @@ class Bisect:
         return self._search.best_answer(self._usable) if self._search else Answer(None)
 
     def _conclude(self, answer: Answer, *warnings: str) -> Finished:
-        found = self._finding(answer)
         notes = list(warnings)
+        if slide := self._as_slide(answer):
+            answer = slide
+            notes.append("It got worse little by little, and no single revision is shown to be worse than its parent.")
+        found = self._finding(answer)
         if answer.is_erratic:
             notes.append("Runs of one revision gave different outcomes, so single runs cannot place the change.")
         if disturbed := sum(each.run.disturbed for each in self._runs):
@@ -207,6 +237,27 @@ class Bisect:
         else:
             found = replace(found, verdict="range")
         return Finished(found.verdict, asdict(replace(found, warnings=notes)))
+
+    def _as_slide(self, answer: Answer) -> Answer | None:
+        """Halving finds where a rate passes its halfway mark. If that is no step, this range has most of the change."""
+        symptom = self._symptom
+        if not (symptom and symptom.metric and symptom.metric.judge == "rate" and answer.is_confirmed and answer.span):
+            return None
+        (good, bad), first = answer.span, self._first_runs()
+        values = {index: symptom.value(shown) or 0.0 for index, (_, shown) in first.items()}
+
+        def share(a: int, b: int) -> float:
+            return (values[b] - values[a]) / (values[self._last] - values[0])
+
+        if share(good, bad) >= LEAST_SHARE or symptom.contrast([(first[good][1], first[bad][1])]).verdict == "worse":
+            return None
+        spans = ((a, b) for a in first for b in first if a <= good and bad <= b and share(a, b) >= WHOLE_SHARE)
+        a, b = min(spans, key=lambda span: span[1] - span[0])
+        return Answer((a, b), False, [(first[a][0], first[b][0])])
+
+    def _first_runs(self) -> dict[int, tuple[int, Shown]]:
+        """By revision: the number of its first run that worked, and what that showed."""
+        return {each.index: (number, each.shown) for number, each in [*enumerate(self._runs)][::-1] if each.shown}
 
     def _differences(self) -> dict[str, list[Any]]:
         """Apart from the commit: what differed across the alert, or else between the two ends."""
@@ -261,6 +312,6 @@ class Bisect:
         symptom = self._symptom
         if not symptom or symptom.is_timing or not answer.is_confirmed or not answer.span:
             return []
-        first = {each.index: each.shown for each in reversed(self._runs) if each.shown}
+        first = {index: shown for index, (_, shown) in self._first_runs().items()}
         beside = (0, answer.span[0]), (answer.span[1], self._last)
         return [(a, b) for a, b in beside if symptom.contrast([(first[a], first[b])]).verdict == "worse"]

@@ -62,7 +62,7 @@ def next_rerun(
     if not is_disturbed and not is_doubted:
         return "settled"
     # Re-runs that failed, or found the checkout on a branch, count like the others.
-    reruns = [run for run in recent if run.origin == "rerun"]
+    reruns = [run for run in recent if run.origin == "rerun" and run.purpose != "experiment"]
     since = [run for run in reruns if run.queued_at > original.queued_at]
     if any(run.status in PENDING for run in own):
         return Waiting("Waiting for another run of the benchmark")
