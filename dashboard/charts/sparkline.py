@@ -3,24 +3,30 @@
 from collections.abc import Sequence
 from urllib.parse import quote
 
+from dashboard.charts.style import GREY
+
 WIDTH, HEIGHT, EDGE = 84, 26, 3
 LEAST_RANGE = 0.2  # of the level, so that noise of a percent does not fill the picture
 
 
-def sparkline(values: Sequence[float], colour: str) -> str:
-    """As a data URL."""
-    low, high = min(values), max(values)
+def sparkline(values: Sequence[float], colour: str, before: float | None = None) -> str:
+    """As a data URL. The level `before` an alert is dashed, since the step itself may be older than the values."""
+    levels = [*values, *([] if before is None else [before])]
+    low, high = min(levels), max(levels)
     middle, half = (low + high) / 2, max(high - low, LEAST_RANGE * abs(high)) / 2 or 1
     step = (WIDTH - 2 * EDGE) / max(1, len(values) - 1)
-    spots = [
-        (WIDTH - EDGE - step * age, HEIGHT / 2 - (value - middle) / half * (HEIGHT / 2 - EDGE))
-        for age, value in enumerate(reversed(values))
-    ]
+
+    def y(value: float) -> float:
+        return HEIGHT / 2 - (value - middle) / half * (HEIGHT / 2 - EDGE)
+
+    spots = [(WIDTH - EDGE - step * age, y(value)) for age, value in enumerate(reversed(values))]
     path = " ".join(f"{x:.0f},{y:.1f}" for x, y in spots)
     shapes = (
         f"<polyline points='{path}' fill='none' stroke='{colour}' stroke-width='1.5'/>"
         f"<circle cx='{spots[0][0]}' cy='{spots[0][1]:.1f}' r='2.5' fill='{colour}'/>"
     )
+    if before is not None:
+        shapes += f"<path d='M{EDGE} {y(before):.1f}H{WIDTH - EDGE}' stroke='{GREY}' stroke-dasharray='3 3'/>"
     return picture(shapes, WIDTH, HEIGHT)
 
 

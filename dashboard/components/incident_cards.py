@@ -1,6 +1,7 @@
 """An incident as a card, with its chart, its causes and its triage."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -98,18 +99,25 @@ def _triage(incident: Incident) -> None:
     """The buttons carry the revision that is on the page. Enter presses the first, which only adds the note."""
     when_closed = ["reopen"] if incident.state in FINAL else []
     actions = ["acknowledge", "accept", "noise"] if incident.state in OPEN else when_closed
-    key = f"triage/{incident.incident_id}"
+    key, state = f"triage/{incident.incident_id}", st.session_state
+    if state.pop(f"{key}/saved", False):
+        state[f"{key}/note"] = ""
     with st.form(key, border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         st.text_input("Note", key=f"{key}/note", max_chars=MAX_NOTE, placeholder="Note", label_visibility="collapsed")
         for action in ("note", *actions):
-            label, help = _ACTIONS[action]
-            st.form_submit_button(label, help=help, on_click=guarded(_decide), args=(incident, action, f"{key}/note"))
+            (label, help), button = _ACTIONS[action], f"{key}/{incident.revision}/{action}"
+            decide = partial(_decide, incident, action, key)
+            is_pressed = st.form_submit_button(label, help, key=button, on_click=guarded(decide))
+            if is_pressed and f"{key}/drawn" not in state:  # a restarted service had no callback for it yet
+                guarded(decide)()
+                st.rerun()
+    state[f"{key}/drawn"] = True
 
 
-def _decide(incident: Incident, action: str, note_key: str) -> None:
+def _decide(incident: Incident, action: str, key: str) -> None:
     try:
-        client().decide(incident.incident_id, action, st.session_state[note_key], revision=incident.revision)
+        client().decide(incident.incident_id, action, st.session_state[f"{key}/note"], revision=incident.revision)
     except InputError as error:  # the typed note stays in its field
         st.session_state[_REFUSED] = incident.incident_id, str(error)
     else:
-        st.session_state[note_key] = ""
+        st.session_state[f"{key}/saved"] = True

@@ -47,13 +47,12 @@ def line(shown: Described) -> tuple[str, str]:
         text += f" And {others} more from the same change."
     if shown.changed_outputs:
         text += f" It may be no gain: see the alert on {shown.changed_outputs.benchmark}."
-    about = [words.capital(incidents.period(incident, widgets.zone())) if lead.run_id else ""]
-    about += (f"{DONE[last.action]} on {widgets.when(last.decided_at)}" for last in incident.decisions[-1:])
-    about += [f"note: {each.note}" for each in incident.decisions if each.note][-1:]
-    heading = markup.joined([name, words.setup(shown.run) if shown.run else ""], " · ")
+    decided = [f"{DONE[last.action]} on {widgets.when(last.decided_at)}" for last in incident.decisions[-1:]]
+    decided += [f"note: {each.note}" for each in incident.decisions if each.note][-1:]
+    heading = markup.joined([name, words.setup(shown.run) if shown.run else "", markup.quiet(_when(incident))], " · ")
     body = markup.joined([heading, text, _why(incident)], "<br>")
     state = incidents.state_tag(lead, shown.changed_outputs)
-    return markup.joined([_size(shown), state], " "), markup.over(body, " · ".join(filter(None, about)))
+    return markup.joined([_size(shown), state], " "), markup.over(body, words.capital(" · ".join(decided)))
 
 
 def matches(shown: Described, wanted: Sequence[str]) -> bool:
@@ -77,6 +76,14 @@ def _size(shown: Described) -> Markup:
         return Markup()
     size = size_words(find_metric(shown.run, str(lead.metric)), lead.value_before, lead.value_after)
     return Markup('<span class="size">{}</span>').format(size)
+
+
+def _when(incident: Incident) -> str:
+    """An open incident that was found days after it began says so, since that is when it became news."""
+    period, lead = words.capital(incidents.period(incident, widgets.zone())), incident.alerts[0]
+    if lead.raised_at and lead.raised_at > incident.started_at and lead.state in ("suspected", "confirmed"):
+        return f"{period}; {lead.state} {widgets.ago(lead.raised_at)}"
+    return period if lead.run_id else ""
 
 
 def _why(incident: Incident) -> str:

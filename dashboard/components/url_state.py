@@ -98,7 +98,7 @@ def several(
     chosen = [each for each in dict.fromkeys(linked) if each and each in options]
     chosen = chosen if chosen or linked == [""] else list(default)
     bound = _bound(parameter, chosen, *resets)
-    st.multiselect(label, list(options), format_func=_distinct(options), placeholder=placeholder, **bound)
+    st.multiselect(label, list(options), format_func=_distinct(options), placeholder=placeholder, wrap=True, **bound)
     return chosen
 
 

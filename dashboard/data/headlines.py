@@ -76,7 +76,7 @@ def figures(db: Database, latest: Sequence[Run], open_alerts: Sequence[Alert]) -
     return [
         Markup('<div class="figures">{}</div>').format(
             markup.joined(
-                _figure(each, find_metric(run, each.metric), pasts[each.series_id], alerted.get(each.series_id, ()))
+                one_figure(each, find_metric(run, each.metric), pasts[each.series_id], alerted.get(each.series_id, ()))
                 for each in chosen[str(run.workload_id)]
                 if each.series_id in pasts
             )
@@ -95,14 +95,15 @@ def _lost(alerts: Sequence[Alert], metric: Metric) -> tuple[float, float] | None
     return min(before, key=lambda level: metric.sign * level), max(today, key=lambda level: metric.sign * level)
 
 
-def _figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Sequence[Alert]) -> Markup:
+def one_figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Sequence[Alert]) -> Markup:
     last = past[-1]
     earlier = [each.value for each in past[:-1] if not (each.disturbed and metric.needs_quiet)]
     at = words.point(series.params)
     title = f"{metric.label} at {at}" if at else metric.label
     number = words.figure(last.value, metric)
     unit = words.amount(last.value, metric).removeprefix(number)
-    picture = Markup('<img alt="" src="{}">').format(sparkline([*earlier, last.value], VERMILION if alerts else BLUE))
+    before, _ = _lost(alerts, metric) or (None, None)
+    picture = sparkline([*earlier, last.value], VERMILION if alerts else BLUE, before)
     return Markup(
         '<a href="{}" title="{}"><span class="quiet small">{}</span>'
         ' <span class="value"><span><b>{}</b>{}</span>{}</span>'
@@ -113,7 +114,7 @@ def _figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Seque
         ", ".join(filter(None, (metric.label, at))),
         number,
         unit,
-        picture if earlier else "",
+        Markup('<img alt="" src="{}">').format(picture) if earlier else "",
         _within_the_run(last, metric),
         _against_earlier_runs(last, earlier, metric, alerts),
     )

@@ -195,10 +195,11 @@ def workload_labels(runs: Sequence[Run]) -> dict[str, str]:
         groups.setdefault(run.benchmark, []).append(run)
     labels: dict[str, str] = {}
     for group in groups.values():
-        for run in group:
-            parts = setup(run).split(" · ")
-            own = [part for part in parts if any(part not in setup(other).split(" · ") for other in group[:20])]
-            twin = next(other for other in group if setup(other) == setup(run))
+        setups, twins = [setup(run) for run in group], dict[str, Run]()
+        shared = set.intersection(*(set(each.split(" · ")) for each in setups))
+        for run, own_setup in zip(group, setups, strict=True):
+            own = [part for part in own_setup.split(" · ") if part not in shared]
+            twin = twins.setdefault(own_setup, run)
             label = " · ".join(filter(None, (run.benchmark, *own, how_it_differs(twin, run))))
             labels[str(run.workload_id)] = f"{label} ({len(labels) + 1})" if label in labels.values() else label
     return labels

@@ -49,11 +49,7 @@ def _find(alert_id: str) -> Described | None:
 
 
 def _watch(has_changed: Callable[[], bool], *, has_form: bool) -> None:
-    """Keeps the page up to date. One with a form asks first, since its card might go while a note is being typed.
-
-    A page with a timer is also drawn again when it reconnects. Without that, a restarted service would not know its
-    buttons, and would ignore the first press.
-    """
+    """Keeps the page up to date. One with a form asks first, since its card might go while a note is being typed."""
     if not has_form:
         widgets.keep_fresh(lambda: None, is_busy=False)
         return

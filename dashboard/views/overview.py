@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from textwrap import shorten
 
 import streamlit as st
 from markupsafe import Markup
@@ -18,6 +19,7 @@ from storage.records import OPEN, Run, now
 
 MAX_LINES = 6
 MAX_NEW = 20
+MAX_ERROR = 300  # characters
 PAGE = 30
 
 
@@ -46,21 +48,23 @@ def _answer(overview: Overview, failed: int, since: datetime) -> None:
     """No news is good news only for what has been measured, so the answer says how much that is."""
     measured = sum((row.run.started_at or row.run.queued_at) >= since for row in overview.rows)
     suspected = sum(each.incident.state == "suspected" for each in overview.new)
+    is_troubled = overview.older or overview.failed or overview.overdue or overview.doubtful_gains
     if confirmed := len(overview.new) - suspected:
         more = f", and {suspected} more suspected" if suspected else ""
         colour, text = "red", f"Worse since yesterday: {count(confirmed, 'confirmed incident')}{more}."
     elif suspected:
         colour, text = "orange", f"Perhaps worse since yesterday: {count(suspected, 'suspected incident')}."
-    elif measured:
-        colour, text = "orange" if failed or overview.older else "green", "No new incident since yesterday."
     else:
-        colour, text = "orange" if failed or overview.older else "gray", "No new results since yesterday."
+        colour = "orange" if is_troubled else "green" if measured else "gray"
+        text = "No new incident since yesterday." if measured else "No new results since yesterday."
     if failed:
         text += f" {count(failed, 'run')} failed."
-    if older := len(overview.older):
-        text += f" {count(older, 'older incident is', 'older incidents are')} still open."
+    if overview.overdue:
+        text += f" {count(len(overview.overdue), 'schedule is', 'schedules are')} overdue."
+    if overview.older:
+        text += f" {count(len(overview.older), 'older incident is', 'older incidents are')} still open."
     share = f"Measured since yesterday: {measured:,} of {len(overview.rows):,}" if overview.rows else ""
-    heading = Markup('<span class="heading">{}</span>').format(text if overview.rows or failed or older else "")
+    heading = Markup('<span class="heading">{}</span>').format(text if overview.rows or is_troubled else "")
     below = markup.joined([_counts(overview), markup.quiet(" · ".join(filter(None, (share, _next_run()))))], " &nbsp;")
     widgets.html(Markup('<div class="answer {}">{} <div>{}</div></div>').format(colour, heading, below))
 
@@ -92,7 +96,7 @@ def _next_run() -> str:
 
 def _needs_attention(overview: Overview, failed: Sequence[Run]) -> None:
     if overview.older or overview.doubtful_gains or failed or overview.overdue or overview.undelivered:
-        st.subheader("Needs attention", anchor=False)
+        st.subheader("Also needs attention" if overview.new else "Needs attention", anchor=False)
     _incidents(overview.older)
     _incidents(overview.doubtful_gains)
     _failures(failed)
@@ -109,7 +113,12 @@ def _incidents(listed: Sequence[Described], most: int = MAX_LINES) -> None:
 
 def _failures(failed: Sequence[Run]) -> None:
     lines = [
-        (markup.status(run.status), markup.over(_linked(run, words.setup(run), run.error), widgets.ago(run.queued_at)))
+        (
+            markup.status(run.status),
+            markup.over(
+                _linked(run, words.setup(run), shorten(run.error or "", MAX_ERROR)), widgets.ago(run.queued_at)
+            ),
+        )
         for run in failed[:MAX_LINES]
     ]
     _short_list(lines, len(failed), "runs", status="failed")

@@ -21,7 +21,7 @@ from storage.records import Run, Series, now
 CHARTS_A_PAGE = 6
 POINTS_TOGETHER = 12  # of a sweep, in one chart
 LINES_A_PAGE = 8  # of the lists under the charts
-RANGES = {"7": "7 days", "30": "30 days", "90": "90 days", "365": "1 year", "all": "All", "dates": "Dates"}
+RANGES = {"7": "7 days", "30": "30 days", "90": "90 days", "all": "All", "dates": "Dates"}
 
 
 def render() -> None:

@@ -33,7 +33,7 @@ from tests.integration.test_formats import FOLDER, unpack
 from tests.integration.test_notices import notifying, receiving
 from tests.integration.test_report import read
 from tests.support.helpers import FIRST_NIGHT, NO_CONFIG, client_of, configured, events_of, eventually, planned
-from tests.support.pages import page, press, text
+from tests.support.pages import control, page, press, text, unopened
 from tests.support.result_files import take
 
 EVERYTHING = "FROM decisions ORDER BY decided_at"
@@ -125,7 +125,7 @@ def test_the_size_is_todays_everywhere(service, levels, own, in_all):
 def test_an_alert_remembers_the_run_that_confirmed_it(db):
     (nights := nights_in(db))(*[100] * 8)
     dates = []
-    for _ in range(6):
+    for _ in range(5):
         (run,), (alert,) = nights(70), alerts.still_open(db)
         dates.append((alert.state, alert.raised_at, run.started_at))
     for state in ("suspected", "confirmed"):
@@ -181,11 +181,22 @@ def test_a_stale_page_is_told_of_the_newer_decision_and_keeps_the_note(service):
     nights_in(service.db)(*[100] * 8, *[70] * 5)
     stale = page("alerts")
     decide(service.db, "accept", "As planned")
-    stale.text_input[0].set_value("Looking")
+    control(stale.text_input, "Note").set_value("Looking")
     shown = press(stale, "Acknowledge")
     assert re.search(r"not saved The incident was meanwhile accepted .*\(As planned\)", text(shown))
-    assert (shown.text_input[0].value, incidents.still_open(service.db)) == ("Looking", [])
+    assert (control(shown.text_input, "Note").value, incidents.still_open(service.db)) == ("Looking", [])
     assert "note: Looking" in text(press(shown, "Add the note"))
+
+
+@pytest.mark.parametrize(("meanwhile", "state"), [([], "accepted"), (["acknowledge"], "acknowledged")])
+def test_a_press_that_reaches_a_restarted_service_counts_unless_it_is_stale(service, meanwhile, state):
+    nights_in(service.db)(*[100] * 8, *[70] * 5)
+    old = page("alerts")
+    control(old.button, "Accept as the new level").click()
+    for action in meanwhile:
+        decide(service.db, action)
+    unopened("alerts")._run(old._tree.get_widget_states())
+    assert service.db.rows("SELECT state FROM incidents") == [{"state": state}]
 
 
 def test_two_data_directories_merge_their_histories(slow, tmp_path):

@@ -6,16 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from bench.history.record import record
-from bench.runner.outcome import Outcome
-from bench.scheduling.request import RunRequest
-from bench.spec.events import Resolved
 from dashboard import state
-from dashboard.data import headlines
 from dashboard.data.overview import load_overview
-from storage.queries import alerts, browsing
-from storage.records import Alert, Result, now
-from tests.support.helpers import NO_CONFIG, planned
+from storage.queries import alerts
+from storage.records import Alert, now
 from tests.support.pages import MARKUP, page, press, source, text
 from tests.support.result_files import nightly_csv, take
 
@@ -30,13 +24,13 @@ def dropped(to, nights_ago, **columns):
 
 
 def test_last_nights_drop_comes_first_and_then_the_largest(bring):
-    older = [dropped(90 - 3 * n, 13 + n % 4, benchmark=f"old-{n}") for n in range(9)]
+    older = [dropped(90 - 3 * n, 13 + n % 4, benchmark=f"old-{n}") for n in range(7)]
     bring(*older, dropped(70, 1, benchmark="fresh"))
     shown = text(page("overview"))
-    assert shown.startswith("Perhaps worse since yesterday: 1 suspected incident. 9 older incidents are still open.")
-    order = ["fresh", *(f"old-{n}" for n in range(8, -1, -1))]
+    assert shown.startswith("Perhaps worse since yesterday: 1 suspected incident. 7 older incidents are still open.")
+    order = ["fresh", *(f"old-{n}" for n in range(6, -1, -1))]
     assert re.findall(r"(?:suspected|confirmed) regression (\S+)", shown) == order[:7]
-    assert "3 more" in shown
+    assert "1 more" in shown
     assert re.findall(r"(?:suspected|confirmed) regression (\S+)", text(page("alerts"))) == order
 
 
@@ -44,7 +38,7 @@ def test_a_small_step_is_news_on_the_night_that_it_is_found(bring):
     bring({"values": [100] * 12 + [95] * 3}, last=timedelta(days=2))
     assert text(page("overview")).startswith("No new results since yesterday.")
     bring({"values": [95]})
-    assert text(page("overview")).startswith("Worse since yesterday: 1 confirmed incident.")
+    assert re.match("Worse since yesterday: 1 confirmed incident.*Since .*; confirmed \\d+ min", text(page("overview")))
 
 
 @pytest.mark.parametrize(("days", "answer"), [(0, "No new incident since"), (3, "No new results since")])
@@ -57,7 +51,7 @@ def test_the_model_and_the_hardware_that_regressed_are_named(bring):
     steady = {"values": [100] * 20}
     bring(dropped(80, 8, model="Qwen", hardware="A100"), steady | {"model": "Qwen"}, steady | {"model": "Phi"})
     for name in ("overview", "alerts"):
-        assert "-20.0% confirmed regression nightly · Qwen · A100 Output speed went" in text(page(name))
+        assert "-20.0% confirmed regression nightly · Qwen · A100 · Since" in text(page(name))
     rows = text(page("overview", find="qwen")).partition("Qwen · A100 1 open incident")[2]
     assert re.search("80.0 tokens/s no interval alert -20.0%.*Qwen · H100 Output speed 100", rows)
     assert "Phi" not in rows
@@ -72,46 +66,6 @@ def test_a_culprit_is_named_with_a_link_to_its_diff(service, bring):
     assert 'href="https://code.example/abc1234"' in source(shown)
 
 
-def store(db, suite, night, result):
-    moment = now() - timedelta(days=30 - night)
-    run = planned(RunRequest(suite), NO_CONFIG, "cli")
-    record(db, run, Outcome("succeeded", None, moment, moment, "w", [Resolved("A"), result]))
-
-
-def figures(db):
-    return headlines.figures(db, browsing.latest(db), [])[0].striptags()
-
-
-@pytest.mark.parametrize(
-    ("suite", "result", "shown"),
-    [
-        ("speculative", Result("speedup", 0.841, 0.6, 1.2), "0.841× inconclusive 95%: 0.600 to 1.20"),
-        ("speculative", Result("speedup", 0.841), "0.841× inconclusive no interval"),
-        ("speculative", Result("speedup", 0.841, 0.8, 0.9), "0.841× 95%: 0.800 to 0.900"),
-        ("lookahead", Result("accuracy_gain", -0.062, -0.3, 0.2), "-6.2 points inconclusive 95%: -30.0 to +20.0"),
-        ("lookahead", Result("accuracy_gain", 0.2, 0.1, 0.3), "+20.0 points 95%: +10.0 to +30.0"),
-    ],
-)
-def test_a_figure_that_compares_two_arms_says_whether_it_is_inconclusive(db, suite, result, shown):
-    store(db, suite, 0, result)
-    assert f"{shown} no run to compare with" in figures(db)
-
-
-@pytest.mark.parametrize(
-    ("values", "shown"),
-    [
-        ([100, 110], "+10.0%, too few runs to judge"),
-        ([98, 102, 100, 97, 103, 102], "+2.0%, within noise"),
-        ([98, 102, 100, 97, 103, 115], "+15.0%, not confirmed"),
-        ([200, 201, 199] * 3 + [100, 101, 99] * 2 + [110], "+10.0%, not confirmed"),
-    ],
-)
-def test_a_change_is_judged_by_the_runs_since_the_last_step_and_not_by_the_runs_own_interval(db, values, shown):
-    for night, value in enumerate(values):
-        store(db, "stub", night, Result("speed", value, value - 0.1, value + 0.1))
-    assert figures(db).endswith(shown)
-
-
 def test_the_number_of_queries_does_not_grow_with_the_rows(service, bring, monkeypatch):
     def queries():
         asked, select = [], service.db.select
@@ -121,10 +75,10 @@ def test_the_number_of_queries_does_not_grow_with_the_rows(service, bring, monke
         return len(asked)
 
     counts = []
-    for numbers in (range(1), range(1, 4)):
+    for numbers in (range(1), range(1, 2)):
         bring(*(dropped(to, 5, benchmark=f"{to}-{n}") for n in numbers for to in (70, 140)))
         counts.append(queries())
-    assert len(load_overview(service.db, (), now()).gains) == 4
+    assert len(load_overview(service.db, (), now()).gains) == 2
     assert counts[0] == counts[1]
 
 

@@ -22,9 +22,13 @@ manifest_scanner.scan_component_manifests = cache(manifest_scanner.scan_componen
 
 
 def page(name, **parameters):
+    return drawn(unopened(name, **parameters))
+
+
+def unopened(name, **parameters):
     app = AppTest.from_file(Path(dashboard.__file__).with_name("app.py"), default_timeout=60)
     app.switch_page(f"views/{name}.py").query_params.update(parameters)
-    return drawn(app)
+    return app
 
 
 def drawn(pending):
