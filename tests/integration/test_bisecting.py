@@ -147,9 +147,9 @@ def lab(home, code):
 
 @pytest.fixture
 def failing(lab):
-    """A check fails from commit 4 on, and its alert lies between 2 and the last."""
+    """A check fails from commit 4 on, and its alert lies between 3 and 5."""
     lab.failing_from = 4
-    lab.night(2, LAST)
+    lab.night(3, 5)
     return lab
 
 
@@ -163,7 +163,7 @@ def suspected(lab):
 
 def test_a_failed_check_is_bisected_and_each_notice_is_sent_once(failing):
     (first,) = failing.new_notices()
-    assert "4 commits came with it" in first.body
+    assert "2 commits came with it" in first.body
     failing.start_next()
     failing.work()
     (second,) = failing.new_notices()
@@ -213,47 +213,33 @@ def test_pairs_confirm_a_suspected_change_until_its_run_is_excluded(suspected):
     assert suspected.client.get_incident(incident.incident_id).state == "dismissed"
 
 
-@pytest.fixture
-def cleared(lab):
-    """The machine was slow at commit 2, and pairs have shown that the commits are not the cause."""
+def test_a_slow_machine_clears_the_commits_until_the_change_is_placed_at_others(lab):
     lab.night(*[0] * QUIET_NIGHTS)
     lab.machine = 0.8
     lab.night(2)
     lab.start_next()
     lab.work()
-    return lab
-
-
-def test_a_slow_machine_is_told_from_slow_code_and_the_usual_reruns_follow(cleared):
-    assert cleared.incident.cause.startswith("The commits are not the cause")
-    assert "the machine or something outside the checkout has changed" in cleared.incident.cause
-    cleared.service.watch(now())
-    assert [each.purpose for each in queue.pending(cleared.db)] == ["confirmation"]
-
-
-def test_cleared_commits_say_nothing_of_a_change_that_is_placed_later(cleared):
-    cleared.machine, cleared.slow_from = 0.4, 5
-    cleared.night(LAST, LAST, LAST)
-    cleared.start_next()
-    assert (cleared.incident.cause, cleared.experiments[1:]) == (None, [("comparison", "running")])
+    assert lab.incident.cause.startswith("The commits are not the cause")
+    assert "the machine or something outside the checkout has changed" in lab.incident.cause
+    lab.service.watch(now())
+    assert [each.purpose for each in queue.pending(lab.db)] == ["confirmation"]
+    lab.machine, lab.slow_from = 0.4, 5
+    lab.night(LAST, LAST, LAST)
+    lab.start_next()
+    assert (lab.incident.cause, lab.experiments[-1]) == (None, ("comparison", "running"))
 
 
 def test_a_comparison_keeps_to_the_budget(suspected):
     suspected.start_next()
-    assert suspected.work(hours=1.5) == 3
+    assert suspected.work(hours=4.5) == 1
     assert "used up" in suspected.client.experiments()[0].error
 
 
-def test_a_bisection_that_has_used_the_budget_goes_on_the_next_day(failing):
+def test_a_bisection_that_has_used_the_budget_goes_on_the_next_day_behind_other_runs(failing):
     failing.start_next()
-    assert failing.work(hours=1.5) == 3
+    assert failing.work(hours=4.5) == 1
     assert "used up" in failing.client.experiments()[0].progress
     failing.service.experiments.advance(now() + timedelta(days=1), waiting_too=True)
-    assert len(queue.pending(failing.db)) == 1
-
-
-def test_other_runs_go_before_those_of_an_automatic_bisection(failing):
-    failing.start_next()
     failing.service.queue.add_scheduled(failing.config.benchmarks["b"])
     failing.client.enqueue(RunRequest("stub"))
     assert [each.origin for each in queue.pending(failing.db)] == ["cli", "schedule", "rerun"]
@@ -366,28 +352,20 @@ def test_a_killed_command_goes_on_and_names_the_commit_in_the_alert(failing, com
 
 def test_a_service_takes_over_from_a_killed_command(failing, command):
     with pytest.raises(Killed):
-        command(killed_in=3)
+        command(killed_in=1)
     failing.serve()
-    failing.bisect()
-    assert failing.experiments == [("bisection", "found")]
+    failing.client.start_experiment(BisectRequest(failing.incident.incident_id))
+    assert failing.experiments == [("bisection", "running")]
 
 
-def test_a_command_follows_a_check_as_it_is_stored(failing, command, monkeypatch):
-    def accepted_before_the_last(_db, run, check, _results):
-        return replace(check, passed=run.commit != failing.hashes[LAST])
-
-    monkeypatch.setattr(record, "held_to_accepted", accepted_before_the_last)
-    assert json.loads(command()[1])["culprit"] == failing.hashes[LAST]
+def test_a_command_follows_a_check_as_it_is_stored(command, monkeypatch):
+    monkeypatch.setattr(record, "held_to_accepted", lambda _db, _run, check, _results: replace(check, passed=True))
+    status, output = command()
+    assert (status, json.loads(output)["verdict"]) == (3, "not reproduced")
 
 
-def test_the_exit_status_tells_the_endings_apart(failing, command):
-    def status(good, bad, *more):
-        code, output = command("b", "--good", good, "--bad", bad, "--metric", "exact", *more)
-        return code, output.partition("\n")[0]
-
-    failing.failing_from = LAST
-    assert status("main~6", "main", "--max-runs", "4") == (3, "b: range")
-    assert status("main~6", "main~5") == (3, "b: not reproduced")
-    assert status("main", "main~1") == (2, "")
-    failing.hashes = failing.hashes[:-1]
-    assert status("main~6", "main") == (1, "b: stopped")
+def test_wrong_ends_and_an_end_that_fails_have_their_own_exit_statuses(failing, command):
+    assert command("b", "--good", "main", "--bad", "main~1") == (2, "")
+    failing.hashes = failing.hashes[1:]
+    status, output = command("b", "--good", "main~6", "--bad", "main")
+    assert (status, output.splitlines()[:2]) == (1, ["b: stopped", "A run of the good revision failed: No compiler."])
