@@ -5,6 +5,7 @@ The layers are plain Vega-Lite, since Altair's classes copy and hash every row s
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta, tzinfo
+from textwrap import wrap
 from typing import Any
 
 from bench.regressions.judge import counts
@@ -26,7 +27,8 @@ from dashboard.data.trends import Line, Mark, bands, stretches, thinned
 from dashboard.formatting import words
 from storage.records import OPEN, Alert, Point
 
-MAX_LABELS = 5  # with more marks than this, their words are in the tooltips alone
+LABEL_GAP = 0.2  # of the time axis. A mark that is nearer than this to a later one has its words in the tooltip alone.
+TITLE_WIDTH = 38  # characters that fit on a phone
 
 
 def trend_chart(
@@ -93,7 +95,7 @@ def trend_chart(
     of_rule = {"stroke": _field("colour", scale=None), "tooltip": _tips("Change", "State")}
     layers: list[Spec] = [
         _layer(band_rows, {"type": "rect", "opacity": 0.16}, x=x, **of_band),
-        *_mark_layers(marks_in_view(lines, marks), x, zone),
+        *_mark_layers(marks_in_view(lines, marks), span, x, zone),
         _layer(rules, {"type": "rule", "strokeDash": [6, 4], "strokeWidth": 2}, x=x, **of_rule),
         {"data": {"values": rows}, "encoding": {"x": x, "color": colour}, "layer": runs},
         _layer(_failure_rows(lines, zone), cross | on_axis, x=x, tooltip=_tips("Failed", "Why"), **link),
@@ -105,8 +107,11 @@ def trend_chart(
             **link,
         ),
     ]
-    chart = titled([], title, (direction(metric), ", ".join(dict.fromkeys(line.engine for line in lines))), 240)
-    return specification(chart) | {"layer": [layer for layer in layers if layer["data"]["values"]]}
+    engines = ", ".join(dict.fromkeys(line.engine for line in lines if line.engine))
+    chart = specification(titled([], title, (direction(metric), engines), 240))
+    if len(title) > TITLE_WIDTH:
+        chart["title"]["text"] = wrap(title, TITLE_WIDTH)
+    return chart | {"layer": [layer for layer in layers if layer["data"]["values"]]}
 
 
 def _field(name: str, kind: str = "nominal", **options: object) -> Spec:
@@ -220,22 +225,19 @@ def _excluded_rows(lines: Sequence[Line], metric: Metric, zone: tzinfo) -> list[
     ]
 
 
-def _mark_layers(marks: Sequence[tuple[datetime, Mark]], x: Spec, zone: tzinfo) -> list[Spec]:
-    rows = [
-        {
-            "time": _clock_time(moment, zone),
-            "short": each.name,
-            "Changed": each.text,
-            "When": words.when(each.moment, zone),
-        }
-        for moment, each in marks
-    ]
-    shared, grey = {"x": x, "tooltip": _tips("When", "Changed")}, {"color": GREY, "y": 0}
-    layers = [
+def _mark_layers(marks: Sequence[tuple[datetime, Mark]], span: timedelta, x: Spec, zone: tzinfo) -> list[Spec]:
+    rows, labelled = list[Spec](), None
+    for moment, mark in sorted(marks, reverse=True):
+        has_room = labelled is None or labelled - moment > LABEL_GAP * span
+        labelled = moment if has_room else labelled
+        row = {"time": _clock_time(moment, zone), "short": mark.name if has_room else ""}
+        rows.append(row | {"Changed": mark.text, "When": words.when(mark.moment, zone)})
+    shared, on_top = {"x": x, "tooltip": _tips("When", "Changed")}, {"color": GREY, "y": 0}
+    triangle = {"type": "point", "shape": "triangle-down", "size": 70, "filled": True, "opacity": 1}
+    return [
         _layer(rows, {"type": "rule", "color": GREY, "opacity": 0.35}, **shared),
+        _layer(rows, triangle | on_top, **shared),
         _layer(
-            rows, {"type": "point", "shape": "triangle-down", "size": 70, "filled": True, "opacity": 1} | grey, **shared
+            rows, {"type": "text", "dy": -10, "fontSize": 11, "limit": 130} | on_top, text=_field("short"), **shared
         ),
-        _layer(rows, {"type": "text", "dy": -10, "fontSize": 11, "limit": 130} | grey, text=_field("short"), **shared),
     ]
-    return layers[: 3 if len(marks) <= MAX_LABELS else 2]

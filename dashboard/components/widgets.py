@@ -111,8 +111,8 @@ def run_link(run_id: str, label: str = "Open the run") -> None:
     st.page_link(navigation.page("runs"), label=label, query_params={"run": run_id}, icon=ARROW)
 
 
-def trend_link(workload_id: str | None, metric: str | None = None) -> None:
-    place = {"workload": str(workload_id)} | ({"metric": metric} if metric else {})
+def trend_link(workload_id: str | None) -> None:
+    place = {"workload": str(workload_id)}
     st.page_link(navigation.page("trends"), label="Trends", query_params=place, icon=":material/show_chart:")
 
 

@@ -16,7 +16,7 @@ from dashboard.data import incidents, panels, runs, trends
 from dashboard.data.panels import OWN, Panels, Selection
 from dashboard.formatting import markup, words
 from dashboard.state import client
-from storage.records import Run, Series, now
+from storage.records import OPEN, Run, Series, now
 
 CHARTS_A_PAGE = 6
 POINTS_TOGETHER = 12  # of a sweep, in one chart
@@ -153,7 +153,10 @@ def _charts(chosen: Selection, drawn: Panels) -> None:
 
 
 def _lists(drawn: Panels) -> None:
-    changes = [alert for lines in drawn.charts.values() for _, alert in changes_in_view(lines)]
+    """An open alert is listed even if it began before the range, since its line then looks steady."""
+    in_view = [alert for lines in drawn.charts.values() for _, alert in changes_in_view(lines)]
+    every = (alert for lines in drawn.charts.values() for line in lines for alert in line.alerts)
+    changes = [each for each in every if each in in_view or (each.state in OPEN and each.kind != "improvement")]
     if changes:
         st.subheader("Changes", anchor=False)
         changes.sort(key=lambda alert: alert.started_at, reverse=True)

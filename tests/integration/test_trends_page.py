@@ -156,6 +156,10 @@ def test_an_incident_links_to_its_point_whose_legend_has_only_the_marks_that_are
     assert "a run; click to open it open alert -40.0% confirmed regression" in text(app)
 
 
+def test_an_open_alert_that_began_before_the_range_is_listed(trend):
+    assert "-40.0% confirmed regression" in text(trend("sweep", **{"from": f"{now() - timedelta(days=2):%Y-%m-%d}"}))
+
+
 def test_an_excluded_run_is_marked_and_listed(history, trend):
     app, run_id = trend("excluded"), history[1]["excluded"].run_id
     (chart,) = charts(app).values()

@@ -55,7 +55,10 @@ def text(app):
 def charts(app):
     """By their titles."""
     specs = [json.loads(element.proto.spec) for element in app.get("vega_lite_chart")]
-    return {spec["title"]["text"]: spec for spec in specs}
+    titles = (spec["title"]["text"] for spec in specs)  # a long one is a list of lines
+    return {
+        title if isinstance(title, str) else " ".join(title): spec for title, spec in zip(titles, specs, strict=True)
+    }
 
 
 def press(app, label):
