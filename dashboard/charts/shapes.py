@@ -1,5 +1,6 @@
 """The kinds of chart that the suites' views are made of."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from bench.spec.display import number
 from dashboard.charts.style import GREY, colour_by, dash_by, number_axis, reference_line, table
 
 MAX_STEPS = 200  # of a distribution's curve
+LABEL_LETTERS = 26  # in a line of a row's name
 LABEL_WIDTH, LABEL_HEIGHT = 0.18, 0.06  # of a spot's label, as shares of the plot on a phone
 
 
@@ -120,13 +122,18 @@ def intervals(bars: Sequence[Bar], x: Axis, neutral: tuple[str, float] | None = 
     """A dot with its whisker for each series in each row, and a tick where it was predicted. Also the height."""
     rows = [
         vars(bar)
+        | {"row": _wrapped(bar.row)}
         | {"found": _with_interval(x, bar.value, bar.low, bar.high)}
         | {"expected": "none" if bar.predicted is None else x.words(bar.predicted)}
         for bar in bars
     ]
-    names, series = ([*dict.fromkeys(getattr(bar, field) for bar in bars)] for field in ("row", "series"))
+    names, series = ([*dict.fromkeys(row[field] for row in rows)] for field in ("row", "series"))
+    lines = "split(datum.value, '\\n')"
+    labels = alt.Axis(
+        labelExpr=lines, labelOffset=alt.ExprRef(f"-6 * (length({lines}) - 1)"), labelLimit=260, grid=True
+    )
     base = table(rows).encode(
-        y=alt.Y("row:N", title=None, sort=names, axis=alt.Axis(labelLimit=260, grid=True)),
+        y=alt.Y("row:N", title=None, sort=names, axis=labels),
         yOffset=alt.YOffset("series:N", sort=series, scale=alt.Scale(paddingOuter=0.6)),
     )
     colour, has_predictions = colour_by("series", series), any(bar.predicted is not None for bar in bars)
@@ -147,7 +154,13 @@ def intervals(bars: Sequence[Bar], x: Axis, neutral: tuple[str, float] | None = 
     if has_predictions:
         cross = base.mark_point(shape="diamond", size=90, color=GREY, strokeWidth=1.5)
         layers.append(cross.encode(x=alt.X("predicted:Q", **x.options()), tooltip=tips))
-    return layers, max(120, len(names) * (20 + 14 * len(series)))
+    most_lines = max(name.count("\n") + 1 for name in names)
+    return layers, max(120, len(names) * (20 + 14 * max(len(series), most_lines - 1)))
+
+
+def _wrapped(name: str) -> str:
+    """A long name takes several lines. On one, it would be cut, or leave the plot no room on a phone."""
+    return textwrap.fill(name, LABEL_LETTERS, break_long_words=False, break_on_hyphens=False)
 
 
 def counts(values: Mapping[str, Sequence[float]], bins: Sequence[str], x_title: str, y_title: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """Gathers a report's parts. It reads results, alerts and facts, and never a run's details, errors or log."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -12,6 +13,7 @@ from markupsafe import Markup
 from bench.config.load import Config
 from bench.experiments.choose.finding import Choice
 from bench.experiments.choose.request import ChooseRequest
+from bench.experiments.compare.finding import Comparison, Row
 from bench.experiments.compare.historical import compare_stored
 from bench.history.report_request import ReportRequest, bounds
 from bench.regressions import causes
@@ -19,11 +21,13 @@ from bench.spec import display
 from bench.spec.errors import InputError, existing
 from bench.spec.prompt_text import differences_without_prompts
 from bench.spec.registry import find_metric
+from dashboard.charts.changes import changes_chart
 from dashboard.charts.frontier import frontier_chart
 from dashboard.charts.style import Chart, Spec, specification
 from dashboard.charts.trend import trend_chart
 from dashboard.data import headlines, trends
-from dashboard.data.incidents import describe, history_table, period, state_tag
+from dashboard.data.incidents import Described, describe, history_table, period, state_tag
+from dashboard.data.run_trends import headline_trends
 from dashboard.data.runs import with_server_kinds
 from dashboard.formatting import choice, markup, tables, words
 from dashboard.report import pictures
@@ -34,7 +38,9 @@ from storage.records import MAIN_BRANCH, Incident, Run, now
 
 MAX_CHARTS = 30
 MAX_LINES = 4
-CHART_WIDTH, CHOICE_WIDTH = 560, 860
+MAX_TRENDS = 12
+CHART_WIDTH, CHOICE_WIDTH = 500, 860
+LEAD_IN = timedelta(days=28)  # a trend begins this long before the report's days
 AFTER_RECOVERY = timedelta(days=3)  # a chart goes on this long, even past the report's days
 NO_CHART = "The chart could not be drawn, most likely because of a limit on memory such as ulimit -v."
 
@@ -44,7 +50,9 @@ _TEMPLATE = Path(__file__).with_name("template.html")
 def render_page(db: Database, config: Config, request: ReportRequest) -> str:
     parts = (_of_choice if request.choice is not None else _of_runs if request.runs else _of_days)(db, config, request)
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_TEMPLATE.read_text())
-    return template.render(parts, style=Markup(markup.STYLE), made=words.when(now(), config.zone))
+    return template.render(
+        parts, has_price=bool(request.hourly_price), style=Markup(markup.STYLE), made=words.when(now(), config.zone)
+    )
 
 
 def _of_choice(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
@@ -53,7 +61,6 @@ def _of_choice(db: Database, config: Config, request: ReportRequest) -> dict[str
         raise InputError(f"the experiment {request.choice} is no choice that has ended with a finding.")
     found = Choice.from_json(experiment.finding)
     chart = frontier_chart(found)
-    drawn = pictures.draw([_specification(chart, CHOICE_WIDTH)]) if chart else [""]
     where = f" on {'; '.join(found.hardware)}" if found.hardware else ""
     about = (
         f"Measured with {', '.join(found.benchmarks)}{where}, starting {words.when(experiment.queued_at, config.zone)}."
@@ -62,7 +69,7 @@ def _of_choice(db: Database, config: Config, request: ReportRequest) -> dict[str
         "title": "Which option to deploy",
         "summary": found.sentence,
         "choice": {
-            "chart": Markup(drawn[0]) if drawn else markup.quiet(NO_CHART),
+            "chart": _picture(chart, CHOICE_WIDTH),
             "table": choice.options_table(found),
             "notes": choice.notes(found),
             "basis": f"{about} {found.basis_in_words()}",
@@ -81,16 +88,33 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     ]
     return {
         "title": f"{found.benchmark}: {found.in_words()}",
-        "summary": " ".join(filter(None, (found.basis_in_words(), found.not_judged_in_words()))),
+        "summary": " ".join(filter(None, (_largest_change(found), found.basis_in_words()))),
+        "about": found.not_judged_in_words(),
         "comparison": [
-            markup.table(("", "Benchmark", "Setup", "Started", "Status"), sides),
+            _picture(changes_chart(found), CHART_WIDTH + 100),
             tables.verdicts(found, pair[1]) if found.rows else "",
+            markup.table(("", "Benchmark", "Setup", "Started", "Status"), sides),
             markup.table((), [(markup.tag("check failed", "red"), each) for each in found.failed_checks]),
             markup.table((), [(markup.tag("warning", "orange"), each) for each in found.warnings]),
             tables.differences(found.differences, ("Baseline", "Candidate")) if found.differences else "",
         ],
         "capacity": capacity_table(db, list(roles.items()), config, request.hourly_price),
     }
+
+
+def _largest_change(found: Comparison) -> str:
+    """Of the rows that gave the verdict. A change from 0 is larger than any other."""
+
+    def size(row: Row) -> float:
+        scale = 1.0 if row.unit == display.SHARE else abs(row.baseline or 0)
+        change = abs((row.candidate or 0) - (row.baseline or 0))
+        return change / scale if scale else math.inf if change else 0.0
+
+    deciding = [row for row in found.rows if row.counts and row.verdict == found.verdict and row.change()]
+    if found.verdict not in ("worse", "better") or not deciding:
+        return ""
+    row = max(deciding, key=size)
+    return f"{row.label}{f' at {row.at}' if row.at else ''} is {row.verdict}: {row.change()}."
 
 
 def _status(run: Run) -> str:
@@ -106,19 +130,50 @@ def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     worse, better = incidents.standing_in(db, *within), incidents.improvements(db, *within)
     statuses, labels = browsing.statuses(db, *within), words.workload_labels(latest)
     ended = ", ".join(f"{count:,} {status}" for status, count in reversed(statuses.items()))
+    regressions = [_change(db, config, each, within[1], index < MAX_CHARTS) for index, each in enumerate(worse)]
+    # Those with a regression have a chart already.
+    described = describe(db, worse)
+    charted = {each.run.workload_id for each in described[:MAX_CHARTS] if each.run}
+    steady = [run for run in latest if run.workload_id not in charted]
+    drawn = _trends(db, config, steady, labels, (within[0] - LEAD_IN, within[1]))
+    _draw_pictures([*regressions, *drawn])
     return {
         "title": f"Inference benchmarks, {first.day} {first:%B %Y} to {last.day} {last:%B %Y}",
-        "summary": f"{display.count(sum(statuses.values()), 'run')}{f' ({ended})' if ended else ''}. "
-        f"{display.count(len(worse), 'incident')} stood in these days.",
+        "summary": _in_brief(described, bool(statuses)),
+        "about": f"{display.count(sum(statuses.values()), 'run')}{f' ({ended})' if ended else ''}.",
         "capacity": capacity_table(
             db, [(labels[str(run.workload_id)], run) for run in latest], config, request.hourly_price
         ),
-        "regressions": _with_pictures(
-            [_change(db, config, each, within[1], index < MAX_CHARTS) for index, each in enumerate(worse)]
-        ),
+        "regressions": regressions,
+        "trends": drawn,
+        "not_drawn": max(0, len(steady) - MAX_TRENDS),
         "improvements": [_change(db, config, each, within[1], False) for each in better],
         "latest": _latest(db, config, latest, labels),
     }
+
+
+def _in_brief(worse: Sequence[Described], has_runs: bool) -> str:
+    if not worse:
+        return "No incident stood in these days" + ("." if has_runs else ", in which nothing was measured.")
+    lead = max(worse, key=lambda each: each.size)
+    where = " · ".join(filter(None, (lead.lead.benchmark, words.setup(lead.run) if lead.run else "")))
+    which = "The largest" if worse[1:] else "It"
+    return f"{display.count(len(worse), 'incident')} stood in these days. {which} is in {where}: {lead.lead.message}"
+
+
+def _trends(
+    db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str], within: trends.Range
+) -> list[dict[str, Any]]:
+    """The fewer the workloads, the more of each one's headline figures are drawn."""
+    return [
+        {
+            "label": labels[str(run.workload_id)],
+            "about": words.setup(run),
+            "chart": _specification(trend_chart([each.line], each.metric, each.title, config.zone, linked=False)),
+        }
+        for run in latest[:MAX_TRENDS]
+        for each in headline_trends(db, run, within, 2 if 2 * len(latest) <= MAX_TRENDS else 1)
+    ]
 
 
 def _change(db: Database, config: Config, incident: Incident, until: datetime, has_chart: bool) -> dict[str, Any]:
@@ -153,13 +208,17 @@ def _specification(chart: Chart | Spec, width: int = CHART_WIDTH) -> Spec:
     return specification(chart) | {"width": width, "padding": {"right": 24}, "config": config}
 
 
-def _with_pictures(changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _picture(chart: Chart | None, width: int) -> str:
+    drawn = pictures.draw([_specification(chart, width)]) if chart else [""]
+    return Markup(drawn[0]) if drawn else markup.quiet(NO_CHART)
+
+
+def _draw_pictures(changes: list[dict[str, Any]]) -> None:
     """Puts a picture in place of each chart's specification. All are drawn at once, by one process."""
     charted = [each for each in changes if each["chart"]]
     drawn = pictures.draw([each["chart"] for each in charted])
     for index, each in enumerate(charted):
         each["chart"] = Markup(drawn[index]) if drawn else markup.quiet(NO_CHART)
-    return changes
 
 
 def _latest(db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str]) -> Markup | None:

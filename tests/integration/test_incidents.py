@@ -229,7 +229,7 @@ def recovered(request, tmp_path_factory):
 @pytest.mark.parametrize(("first", "last", "stood"), [(1, 10, 0), (13, 17, 1), (19, 25, 1), (22, 28, 0)])
 def test_a_report_has_a_regression_if_it_stood_in_its_days(recovered, first, last, stood):
     shown = report(recovered, f"2026-01-{first:02}", f"2026-01-{last:02}")
-    assert f"{stood} incident" in shown
+    assert f"{stood or 'No'} incident stood" in shown
     assert bool(re.search("from Sun 11 Jan .* until it recovered on Wed 21 Jan", shown)) == stood
 
 

@@ -4,6 +4,7 @@ import html
 import os
 import re
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from bench.history.highest_load import capacities, cost_per_million
 from bench.history.report_request import ReportRequest
 from bench.regressions.triage import triage
 from bench.spec.errors import InputError
-from dashboard.report import render
+from dashboard.report import pictures, render
 from storage.database import Database
 from storage.queries import alerts
 from storage.records import Result
@@ -31,6 +32,12 @@ JANUARY = ReportRequest("2026-01-01", "2026-01-31")
 
 def read(source):
     return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", source, flags=re.DOTALL)).split())
+
+
+@pytest.fixture
+def titles_for_charts(monkeypatch):
+    """Drawing takes a process."""
+    monkeypatch.setattr(pictures, "draw", lambda charts: [f"Chart: {each['title']['text']}" for each in charts])
 
 
 SWEEP = [
@@ -87,8 +94,32 @@ def test_a_report_refers_to_no_other_file(january):
     assert not re.search(r"<(script|img|link|iframe|a )", january)
 
 
+def test_a_report_opens_with_its_largest_regression(january):
+    assert re.search(
+        r"2026 1 incident stood in these days. It is in stub[^:]*: Speed went from 100 to 70", read(january)
+    )
+
+
+@pytest.mark.usefixtures("titles_for_charts")
 def test_a_report_leaves_out_a_regression_after_its_days(regressed):
     assert "Regressions None" in read(render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05")))
+
+
+@pytest.mark.usefixtures("titles_for_charts")
+def test_a_report_without_alerts_has_trends(regressed):
+    assert "Chart: Speed" in render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05"))
+
+
+@pytest.mark.usefixtures("titles_for_charts")
+def test_a_report_of_two_runs_has_its_largest_change_and_then_a_chart(regressed):
+    pair = [row["run_id"] for row in regressed.rows("SELECT run_id FROM runs ORDER BY started_at")[6:8]]
+    shown = read(render(regressed, NO_CONFIG, ReportRequest(runs=pair)))
+    assert re.search(r"Speed is worse: -30.0%.*Chart: Candidate against baseline.*Verdict", shown)
+
+
+@pytest.mark.usefixtures("titles_for_charts")
+def test_a_price_that_cannot_be_used_is_explained(regressed):
+    assert "There is no cost to give" in render(regressed, NO_CONFIG, replace(JANUARY, hourly_price=2))
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +140,7 @@ def test_a_report_prices_tokens(measured):
     assert re.search("EUR per million output tokens.*None set.*at 2.5 an hour", measured.priced)
 
 
+@pytest.mark.usefixtures("titles_for_charts")
 def test_without_an_hourly_price_a_report_has_no_cost(measured):
     assert "per million" not in read(render(measured.db, NO_CONFIG, JANUARY))
 
