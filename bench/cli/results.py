@@ -107,7 +107,7 @@ def _whole(results: Sequence[RunResult]) -> None:
             number(e.value),
             e.unit,
             interval(e.ci_low, e.ci_high),
-            str(e.n),
+            "" if e.n is None else str(e.n),
         )
         for e in sorted(results, key=lambda each: order.index(each.metric))
     ]

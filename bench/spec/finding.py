@@ -93,5 +93,6 @@ def of_headlines(results: Results) -> str:
     last = sweep[-1]
     text = results.listed([each for each in headlines if each.params == last.params][:MOST_FIGURES])
     if not last.params:
-        return f"{text[:1].upper()}{text[1:]}."
+        is_name = "_" in text.partition(" ")[0]  # of a metric that has no label
+        return f"{text[:1] if is_name else text[:1].upper()}{text[1:]}."
     return f"At {point(last.params)}{f' (the last of {len(sweep)} points)' if sweep[1:] else ''}, {text}."

@@ -59,7 +59,8 @@ def number_axis(*, is_share: bool = False, **options: Any) -> alt.Axis:
 def colour_by(field: str, names: Iterable[str]) -> alt.Color:
     """In the order given. One series needs no legend."""
     domain = list(dict.fromkeys(names))
-    columns = 1 if max(map(len, domain), default=0) > 34 else 2 if max(map(len, domain), default=0) > 18 else 4
+    entry = 40 + 6.5 * max(map(len, domain), default=0)  # pixels
+    columns = alt.ExprRef(f"clamp(floor(width / {entry}), 1, 4)")  # as many as fit, also on a phone
     legend = alt.Legend(orient="bottom", title=None, labelLimit=560, columns=columns, symbolOpacity=1)
     return alt.Color(f"{field}:N", scale=alt.Scale(domain=domain, range=PALETTE), legend=legend if domain[1:] else None)
 
@@ -77,7 +78,9 @@ def reference_line(label: str, **at: float) -> list[Any]:
     """A dashed rule at x or at y, with its name."""
     ((axis, value),) = at.items()
     base = alt.Chart({"values": [{"at": value, "label": label}]}).encode(**{axis: "at:Q"})
-    place: dict[str, Any] = {"x": "width", "align": "right", "dy": -7} if axis == "y" else {"y": 0, "dy": -7}
+    place: dict[str, Any] = (
+        {"x": "width", "align": "right", "dy": -7} if axis == "y" else {"y": 0, "align": "right", "dy": -7}
+    )
     return [
         base.mark_rule(color=GREY, strokeDash=[5, 4]),
         base.mark_text(color=GREY, fontSize=11, **place).encode(text="label:N"),

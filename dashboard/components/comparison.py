@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from bench.experiments.compare.finding import Comparison
+from dashboard.charts.changes import changes_chart
 from dashboard.components import widgets
 from dashboard.data import runs
 from dashboard.formatting import tables
@@ -29,6 +30,7 @@ def show_verdict(found: Comparison, run: Run) -> None:
     for message in found.warnings:
         widgets.notice("warning", "orange", message)
     if found.rows:
+        widgets.charts([changes_chart(found)])
         widgets.html(tables.verdicts(found, run))
     if found.not_judged:
         st.text(found.not_judged_in_words())

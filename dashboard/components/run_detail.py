@@ -26,7 +26,6 @@ LIVE_LINES = 15
 
 
 def show_run(run: Run) -> None:
-    st.page_link(navigation.page("runs"), label="All runs", query_params={}, icon=":material/arrow_back:")
     st.title(literal(run.benchmark), anchor=False)
     timing = f"started {widgets.when(run.started_at)}" if run.started_at else f"queued {widgets.when(run.queued_at)}"
     about = [
@@ -70,6 +69,7 @@ def show_run(run: Run) -> None:
 
 def _actions(run: Run) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
+        st.page_link(navigation.page("runs"), label="All runs", query_params={}, icon=":material/arrow_back:")
         if run.status in PENDING:
             widgets.change_button("Cancel the run", lambda: client().cancel(run.run_id))
             return

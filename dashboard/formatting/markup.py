@@ -41,7 +41,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, even: bool = 
 
     lines = [joined(Markup("<th>{}</th>").format(name) for name in header)] if header else []
     lines += (joined(cell(*each) for each in enumerate(row)) for row in rows)
-    least_rem = 6 * columns + 9 if columns > 2 else 1 if header else 27
+    least_rem = min(6 * columns + 9, 52) if columns > 2 else 1 if header else 27
     return Markup('<div class="table" style="font-size: {}rem"><table class="plain{}">{}{}</table></div>').format(
         least_rem,
         " even" if even else "",
@@ -78,6 +78,10 @@ def status(value: Status) -> Markup:
 
 def quiet(text: str) -> Markup:
     return Markup('<span class="quiet">{}</span>').format(text) if text else Markup()
+
+
+def folded(summary: str, content: Markup) -> Markup:
+    return Markup('<details><summary class="small">{}</summary>{}</details>').format(summary, content)
 
 
 def finding(sentence: str) -> Markup:

@@ -1,6 +1,5 @@
 """Gathers a report's parts. It reads results, alerts and facts, and never a run's details, errors or log."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -13,7 +12,7 @@ from markupsafe import Markup
 from bench.config.load import Config
 from bench.experiments.choose.finding import Choice
 from bench.experiments.choose.request import ChooseRequest
-from bench.experiments.compare.finding import Comparison, Row
+from bench.experiments.compare.finding import Comparison
 from bench.experiments.compare.historical import compare_stored
 from bench.history.report_request import ReportRequest, bounds
 from bench.regressions import causes
@@ -21,7 +20,7 @@ from bench.spec import display
 from bench.spec.errors import InputError, existing
 from bench.spec.prompt_text import differences_without_prompts
 from bench.spec.registry import find_metric
-from dashboard.charts.changes import changes_chart
+from dashboard.charts.changes import by_weight, changes_chart
 from dashboard.charts.frontier import frontier_chart
 from dashboard.charts.style import Chart, Spec, specification
 from dashboard.charts.trend import trend_chart
@@ -91,7 +90,7 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
         "summary": " ".join(filter(None, (_largest_change(found), found.basis_in_words()))),
         "about": found.not_judged_in_words(),
         "comparison": [
-            _picture(changes_chart(found), CHART_WIDTH + 100),
+            _picture(changes_chart(found), CHART_WIDTH),
             tables.verdicts(found, pair[1]) if found.rows else "",
             markup.table(("", "Benchmark", "Setup", "Started", "Status"), sides),
             markup.table((), [(markup.tag("check failed", "red"), each) for each in found.failed_checks]),
@@ -103,18 +102,9 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
 
 
 def _largest_change(found: Comparison) -> str:
-    """Of the rows that gave the verdict. A change from 0 is larger than any other."""
-
-    def size(row: Row) -> float:
-        scale = 1.0 if row.unit == display.SHARE else abs(row.baseline or 0)
-        change = abs((row.candidate or 0) - (row.baseline or 0))
-        return change / scale if scale else math.inf if change else 0.0
-
-    deciding = [row for row in found.rows if row.counts and row.verdict == found.verdict and row.change()]
-    if found.verdict not in ("worse", "better") or not deciding:
+    if not (row := next((each for each in by_weight(found) if each.change()), None)):
         return ""
-    row = max(deciding, key=size)
-    return f"{row.label}{f' at {row.at}' if row.at else ''} is {row.verdict}: {row.change()}."
+    return f"{row.label}{f' at {row.at}' if row.at else ''}: {row.verdict}, {row.change()}."
 
 
 def _status(run: Run) -> str:
@@ -133,7 +123,9 @@ def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     regressions = [_change(db, config, each, within[1], index < MAX_CHARTS) for index, each in enumerate(worse)]
     # Those with a regression have a chart already.
     described = describe(db, worse)
-    charted = {each.run.workload_id for each in described[:MAX_CHARTS] if each.run}
+    charted = {
+        each.run.workload_id for each, part in zip(described, regressions, strict=True) if each.run and part["chart"]
+    }
     steady = [run for run in latest if run.workload_id not in charted]
     drawn = _trends(db, config, steady, labels, (within[0] - LEAD_IN, within[1]))
     _draw_pictures([*regressions, *drawn])
@@ -156,9 +148,10 @@ def _in_brief(worse: Sequence[Described], has_runs: bool) -> str:
     if not worse:
         return "No incident stood in these days" + ("." if has_runs else ", in which nothing was measured.")
     lead = max(worse, key=lambda each: each.size)
-    where = " · ".join(filter(None, (lead.lead.benchmark, words.setup(lead.run) if lead.run else "")))
+    setup = " on ".join(filter(None, (words.model(lead.run), lead.run.hardware))) if lead.run else ""
+    where = f"{lead.lead.benchmark} ({setup})" if setup else lead.lead.benchmark
     which = "The largest" if worse[1:] else "It"
-    return f"{display.count(len(worse), 'incident')} stood in these days. {which} is in {where}: {lead.lead.message}"
+    return f"{display.count(len(worse), 'incident')} stood in these days. {which} is in {where}. {lead.lead.message}"
 
 
 def _trends(

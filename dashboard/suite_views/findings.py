@@ -7,6 +7,7 @@ from dashboard.formatting import markup
 from dashboard.suite_views import accuracy, fidelity, lookahead, numerics, plain, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
 
+MAX_NOTES = 2  # between the finding and its picture
 PARAMETERS = ("at", "cost", "cases", "query", "page", "flips")  # of the URL, which the views use
 _VIEWS: dict[str, Callable[[Shown], None]] = {
     "throughput": throughput.show,
@@ -29,7 +30,8 @@ def show_finding(shown: Shown) -> None:
     if shown.run.status == "succeeded":
         widgets.html(markup.finding(shown.labelled(shown.finding[0])))
     rows = [(markup.tag("check failed", "red"), each.message) for each in shown.record.checks if not each.passed]
-    shown.notes([*rows, *((markup.tag("warning", "orange"), text) for text in shown.record.warnings)])
+    rows += ((markup.tag("warning", "orange"), text) for text in shown.record.warnings)
+    shown.notes(rows, MAX_NOTES if rows[MAX_NOTES + 1 :] else None)
 
 
 def show_view(shown: Shown) -> None:

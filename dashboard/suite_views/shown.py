@@ -59,10 +59,17 @@ class Shown:
         metrics = {each.name: each.label for each in self._suite.metrics if "_" in each.name} if self._suite else {}
         return words.with_labels(message, metrics | {name: words.name(name) for name in self.run.settings})
 
-    def notes(self, rows: Sequence[tuple[Markup, str]]) -> None:
-        """Draws messages, each beside its tag."""
-        if rows:
-            widgets.plain_table((), [(tag, self.labelled(text)) for tag, text in rows], even=True, first="9rem")
+    def notes(self, rows: Sequence[tuple[Markup, str]], unfolded: int | None = None) -> None:
+        """Draws messages, each beside its tag. Those after the first `unfolded` open on a click."""
+
+        def table(part: Sequence[tuple[Markup, str]]) -> Markup:
+            return markup.table((), [(tag, self.labelled(text)) for tag, text in part], even=True, first="9rem")
+
+        first = rows[:unfolded]
+        if rest := rows[len(first) :]:
+            widgets.html(table(first) + markup.folded(f"{len(rest)} more", table(rest)))
+        elif rows:
+            widgets.html(table(rows))
 
     def headlines(self) -> list[Figure]:
         return self._declared.headlines()

@@ -117,6 +117,21 @@ def test_a_divergence_is_marked_in_its_text(db, tiny):
     assert "unexplained draft length 8, margin 2.00 nats" in text(page("suites"))
 
 
+def test_a_flip_against_the_reference_has_the_tested_model_on_the_left(db, tiny):
+    run = store_run(db, suite="numerics", model=tiny(), cases=1, batch_sizes=1, concurrency=1, output_tokens=2)
+    data = {"step": 1, "before": "", "margin": 1.0, "single": [["exact", -0.5]], "batched": [["tested", -0.25]]}
+    runs.finish(db, run, details=[Detail("chat-1/1", "reference", "flip", data, {"reference": "float32"})])
+    assert re.search("This model.*Compared with.*tested -0.2500 exact -0.5000 the reference", text(page("suites")))
+
+
+def test_an_imported_run_opens_with_its_figure_and_its_trend(db):
+    run = store_run(db)
+    runs.save(db, replace(run, origin="import", suite="imported", units={"speed": ["units/s", "higher"]}))
+    view = page("runs", run=run.run_id)
+    assert "Speed is 100 units/s (95% interval 97.0 to 103)." in text(view)
+    assert list(charts(view)) == ["speed, up to this run"]
+
+
 def test_a_search_is_drawn_with_its_loads(db):
     settings = settings_for("concurrency", max_ttft_ms=100)
     found = list(search_results(settings, search(FOUR, settings, 0, random.Random(0))[1]))

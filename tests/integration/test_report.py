@@ -96,7 +96,7 @@ def test_a_report_refers_to_no_other_file(january):
 
 def test_a_report_opens_with_its_largest_regression(january):
     assert re.search(
-        r"2026 1 incident stood in these days. It is in stub[^:]*: Speed went from 100 to 70", read(january)
+        r"2026 1 incident stood in these days. It is in stub .*?\. Speed went from 100 to 70", read(january)
     )
 
 
@@ -114,7 +114,7 @@ def test_a_report_without_alerts_has_trends(regressed):
 def test_a_report_of_two_runs_has_its_largest_change_and_then_a_chart(regressed):
     pair = [row["run_id"] for row in regressed.rows("SELECT run_id FROM runs ORDER BY started_at")[6:8]]
     shown = read(render(regressed, NO_CONFIG, ReportRequest(runs=pair)))
-    assert re.search(r"Speed is worse: -30.0%.*Chart: Candidate against baseline.*Verdict", shown)
+    assert re.search(r"Speed: inconclusive, -30.0% \(.*Chart: Candidate against baseline.*Verdict", shown)
 
 
 @pytest.mark.usefixtures("titles_for_charts")
