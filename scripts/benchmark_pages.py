@@ -31,8 +31,6 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from bench.config.data_dir import Home
 from bench.config.load import load_config
 from bench.regressions import detect
-from bench.runner.locks import Waiting, reserve
-from bench.runner.spec import Resources
 from bench.service.ownership import find_service
 from dashboard.navigation import TITLES
 from storage.database import Database
@@ -154,16 +152,13 @@ def other_pages(browser: Browser, full: Home, repeats: int) -> None:
         rounds = [{name: timed(page, name=name) for name in (*others, first)} for _ in range(1 + repeats)]
         for name, title in TITLES.items():  # the first round loads each page's code, and does not count
             print(f"{title:12} {median(each[name] for each in rounds[1:]):.2f} s from the menu", flush=True)
-        # The overview looks more often while a run is pending. This one waits for the CPU, which we hold.
-        held, client = reserve([Resources()], []), find_service(full)
-        assert not isinstance(held, Waiting), held
+        client = find_service(full)
         assert client is not None
-        run_id = client.submit("throughput", device="cpu")
+        client.submit("throughput")  # it waits for a worker, and the overview looks more often meanwhile
         page.get_by_text("Running and queued").wait_for()
         with_tab = share_of_a_core(service)
         page.close()
         without = share_of_a_core(service)
-        client.cancel(run_id)
     print(f"With a run pending, the service takes {with_tab:.1%} of a core with a tab open, and {without:.1%} without.")
 
 

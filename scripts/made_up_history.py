@@ -82,10 +82,10 @@ def new_run(home: Home, index: int) -> Run:
 
 @contextmanager
 def serving(home: Home) -> Iterator[tuple[psutil.Process, str]]:
-    """The service's process and address."""
+    """The service's process and address. It has no worker, or it would load a model to confirm a made-up change."""
     command = [sys.executable, "-m", "dashboard.main", "serve", "--home", str(home.path), "--port", "0", "--no-starter"]
     home.withdraw()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([*command, "--no-local-worker"], stdout=subprocess.DEVNULL) as process:
         try:
             while not (announced := home.announced()):
                 assert process.poll() is None, "the service stopped"

@@ -23,6 +23,8 @@ from storage.records import FINAL, Alert, Point, Run, Series
 
 MAX_POINTS = 5_000  # of a series. Alerts on older ones stay as they are.
 
+KnownMachines = tuple[dict[str, str | None], dict[str, Span]]
+
 
 @dataclass(frozen=True)
 class JudgedSeries:
@@ -71,7 +73,7 @@ def judge_workload(
     usual = history.usual_series(db, workload_id, benchmark)  # so that an ad-hoc sweep moves no threshold
     timings = max(1, sum(m.judge == "timing" and m.headline and series.series_id in usual for series, m in declared))
     wanted = {series.series_id: (series, metric) for series, metric in declared if metric.judge and metric.better}
-    names, spans = _machines(db, latest, workload_id)
+    names, spans = machines_of(db, latest, workload_id)
     for key, points, values in history.last_values(db, workload_id, list(wanted), MAX_POINTS):
         series, metric = wanted[key]
         kept = [i for i, point in enumerate(points) if point.started_at <= until and counts(point, metric)]
@@ -86,9 +88,9 @@ def judge_workload(
     return [judged[key] for key in wanted if key in judged]
 
 
-def machine_factors(db: Database, run: Run, workload_id: str, points: Sequence[Point]) -> list[float]:
+def machine_factors(run: Run, known: KnownMachines, points: Sequence[Point]) -> list[float]:
     """For each point of one of the workload's timings, its machine's values over those of the run's machine."""
-    names, spans = _machines(db, run, workload_id)
+    names, spans = known
     measured_on = [names.get(point.run_id) for point in points]
     observations = [Observation(point.started_at.timestamp(), point.value) for point in points]
     found = factors(observations, Machines(measured_on, spans))
@@ -96,7 +98,7 @@ def machine_factors(db: Database, run: Run, workload_id: str, points: Sequence[P
     return [each / own for each in found]
 
 
-def _machines(db: Database, like: Run, workload_id: str) -> tuple[dict[str, str | None], dict[str, Span]]:
+def machines_of(db: Database, like: Run, workload_id: str) -> KnownMachines:
     """Each run's machine, and when those that are workers were in service. This machine still is."""
     names = machines.names(db, like, workload_id)
     workers = sorted({name for name in names.values() if name})

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 from bench.analysis.contrasts import ALPHA, Contrast, Scale, of_stored_runs
 from bench.analysis.failures import Count, count_of, of_failures, turned, without_outages
@@ -18,7 +18,7 @@ from bench.experiments.measured import read_measured
 from bench.history.pins import has_pin
 from bench.history.workloads import main_workload
 from bench.regressions import causes
-from bench.regressions.judge import counts, declared_benchmark, machine_factors, rule_for
+from bench.regressions.judge import KnownMachines, counts, declared_benchmark, machine_factors, machines_of, rule_for
 from bench.spec.display import when
 from bench.spec.errors import InputError
 from bench.spec.prompt_text import differences_without_prompts, without_server_words
@@ -45,7 +45,31 @@ MEASURE_NOW = (
 )
 
 JudgeStored = Callable[[Metric, Result, Result, Scale, float], Contrast]  # the last is its alpha
-OnMain = Callable[[Run, Result], list[Point]]  # the points and confirmations of a result's series on main
+
+
+class _Main:
+    """Main's history of one run's work. Each part is read once, since a sweep has many series."""
+
+    def __init__(self, db: Database, run: Run, config: Config) -> None:
+        self.run, self.config, self.workload_id = run, config, main_workload(db, run.identity)
+        self._db, self._by_metric = db, dict[str, Mapping[str, list[tuple[Point, str | None]]]]()
+
+    @cached_property
+    def benchmark(self) -> str:
+        return declared_benchmark(self._db, self.workload_id, self.config) or self.run.benchmark
+
+    @cached_property
+    def machines(self) -> KnownMachines:
+        return machines_of(self._db, self.run, self.workload_id)
+
+    def points(self, result: Result) -> list[Point]:
+        """Those of the result's series, with its confirmations."""
+        if result.metric not in self._by_metric:
+            all_series = history.series_of_workload(self._db, self.workload_id)
+            sweep = [each.series_id for each in all_series if each.metric == result.metric]
+            self._by_metric[result.metric] = browsing.points_of(self._db, sweep)
+        stored = self._by_metric[result.metric].get(series_id(self.workload_id, result.metric, result.params), [])
+        return [point for point, exclusion in stored if exclusion is None]
 
 
 def compare_stored(
@@ -66,20 +90,16 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
     if baseline.suite != candidate.suite:
         raise InputError(f"the runs are of the suites {baseline.suite} and {candidate.suite}. Name two of one suite.")
 
-    machine_notes, on_main = set[str](), _reader(db)
+    machine_notes, without = set[str](), {baseline_id, candidate_id}
+    mains = _Main(db, baseline, config), _Main(db, candidate, config)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        sides = (baseline, old), (candidate, new)
-        without = {baseline_id, candidate_id}
-        standing = [_level(db, run, metric, on_main(run, result), config, without) for run, result in sides]
+        standing = [_level(mains[0], metric, old, without), _level(mains[1], metric, new, without)]
         levels = [level for level, _ in standing]
         if not (levels[0] and levels[1]) or baseline.disturbed or candidate.disturbed:
             return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if all(levels) else _NO_HISTORY)
         before, after = old.value or 0.0, new.value or 0.0
-        is_one_series = (main_workload(db, baseline.identity), old.params) == (
-            main_workload(db, candidate.identity),
-            new.params,
-        )
+        is_one_series = (mains[0].workload_id, old.params) == (mains[1].workload_id, new.params)
         if is_one_series and levels[0].mean and not math.isclose(ratio := levels[1].mean / levels[0].mean, 1):
             before *= ratio  # each level is that of its own run's machine
             machine_notes.add(_OTHER_MACHINE)
@@ -91,7 +111,7 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
         before, after = (count_of(each.value, each.n, metric.sign) for each in (old, new))
         if not before or not after:
             return timing(metric, old, new, scale, alpha)
-        others = _failures_on_main(baseline, metric, on_main(baseline, old), {baseline_id, candidate_id}, candidate)
+        others = _failures_on_main(mains[0], metric, old, without, candidate)
         contrast = of_failures([before], [after], scale.margin, alpha, others and without_outages(others))
         return turned(contrast, metric.sign)
 
@@ -107,17 +127,17 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
 
 def _against_main(db: Database, run_id: str, gate: Gate, config: Config) -> Comparison:
     """Timings against the level that main had before the run, and outputs against main's last run before it."""
-    run, on_main = _finished(db, run_id), _reader(db)
+    main = _Main(db, run := _finished(db, run_id), config)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        level, has_moved = _level(db, run, metric, on_main(run, new), config, {run_id}, run)
+        level, has_moved = _level(main, metric, new, {run_id}, run)
         if not level or has_moved or run.disturbed:
             reason = _NO_HISTORY if not level else _HAS_MOVED if has_moved else _DISTURBED
             return Contrast("inconclusive", old.value, new.value, reason=reason)
         return of_stored_runs(level.mean, new.value or 0.0, (level, level), scale, alpha, level.runs)
 
     def errors(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        recent = _failures_on_main(run, metric, on_main(run, new), {run_id}, run)
+        recent = _failures_on_main(main, metric, new, {run_id}, run)
         if not recent or not (after := count_of(new.value, new.n, metric.sign)):
             return timing(metric, old, new, scale, alpha)
         contrast = turned(of_failures(without_outages(recent), [after], scale.margin, alpha), metric.sign)
@@ -128,7 +148,7 @@ def _against_main(db: Database, run_id: str, gate: Gate, config: Config) -> Comp
 
     empty = Comparison(run.benchmark, "main's history", f"run {run_id}", gate.margin)
     before, precedes = (None, run.place) if run.branch == MAIN_BRANCH else (run.started_at, None)
-    last = runs.last_of_workload(db, main_workload(db, run.identity), before, precedes=precedes)
+    last = runs.last_of_workload(db, main.workload_id, before, precedes=precedes)
     if not last:
         missing = "Main has no earlier run of the same work on the same hardware. Run the benchmark on main first."
         return _with_state(db, replace(empty, warnings=([missing] if run.status == "succeeded" else [])), [run])
@@ -218,25 +238,9 @@ def _converted(
     return found
 
 
-def _reader(db: Database) -> OnMain:
-    """It reads all series of a metric at once, since each reading goes through the whole table of results."""
-
-    @cache
-    def of_metric(workload_id: str, metric: str) -> Mapping[str, list[tuple[Point, str | None]]]:
-        sweep = [each.series_id for each in history.series_of_workload(db, workload_id) if each.metric == metric]
-        return browsing.points_of(db, sweep)
-
-    def on_main(run: Run, result: Result) -> list[Point]:
-        workload_id = main_workload(db, run.identity)
-        stored = of_metric(workload_id, result.metric).get(series_id(workload_id, result.metric, result.params), [])
-        return [point for point, exclusion in stored if exclusion is None]
-
-    return on_main
-
-
-def _failures_on_main(run: Run, metric: Metric, points: list[Point], without: set[str], until: Run) -> list[Count]:
-    """Of the last runs among the points. Empty unless all of them have counts."""
-    factor = rows.conversion(run, metric)
+def _failures_on_main(main: _Main, metric: Metric, result: Result, without: set[str], until: Run) -> list[Count]:
+    """Of the last runs of the result's series. Empty unless all of them have counts."""
+    factor, points = rows.conversion(main.run, metric), main.points(result)
     earlier = [p for p in points if not p.is_confirmation and p.run_id not in without and _precedes(p, until)]
     found = [count_of(factor * each.value, each.n, metric.sign) for each in earlier[-ERROR_HISTORY:]]
     return [*filter(None, found)] if all(found) else []
@@ -248,27 +252,19 @@ def _precedes(point: Point, run: Run) -> bool:
 
 
 def _level(
-    db: Database,
-    run: Run,
-    metric: Metric,
-    points: list[Point],
-    config: Config,
-    without: set[str],
-    until: Run | None = None,
+    main: _Main, metric: Metric, result: Result, without: set[str], until: Run | None = None
 ) -> tuple[Spread | None, bool]:
-    """Of a series on main and the run's machine, if it has the history; and whether main has left it."""
-    factor = rows.conversion(run, metric)
-    workload_id = main_workload(db, run.identity)
+    """Of the result's series on main and the run's machine, if it has the history; and whether main has left it."""
+    factor = rows.conversion(main.run, metric)
     points = [
         point
-        for point in points
+        for point in main.points(result)
         if counts(point, metric) and point.run_id not in without and (not until or _precedes(point, until))
     ]
     observations = [
         Observation(point.started_at.timestamp(), factor * point.value / of_machine, not point.is_confirmation)
-        for point, of_machine in zip(points, machine_factors(db, run, workload_id, points), strict=True)
+        for point, of_machine in zip(points, machine_factors(main.run, main.machines, points), strict=True)
     ]
     if sum(each.is_point for each in observations) < MIN_HISTORY:
         return None, False
-    benchmark = declared_benchmark(db, workload_id, config) or run.benchmark
-    return standing_level(observations, rule_for(benchmark, metric, config, 1))
+    return standing_level(observations, rule_for(main.benchmark, metric, main.config, 1))
