@@ -13,7 +13,7 @@ from dashboard.state import client, has_login, may_change
 FOLDER = Path(__file__).parent
 
 page = st.navigation([navigation.page(name) for name in navigation.TITLES], position="top")
-st.set_page_config(page_title=f"{page.title} · Inferwatch", page_icon="📈", layout="wide")
+st.set_page_config(page_title=f"{page.title} · Inferwatch", page_icon=FOLDER / "icon.svg", layout="wide")
 st.logo((FOLDER / "logo.svg").read_text())
 st.html(f"<style>{(FOLDER / 'frame.css').read_text()}{markup.STYLE}</style>")
 st.html(f"<script>{(FOLDER / 'menu.js').read_text()}</script>", unsafe_allow_javascript=True)

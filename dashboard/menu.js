@@ -7,3 +7,17 @@ if (!window.inferwatchMenu) {
   };
   document.addEventListener("click", window.inferwatchMenu, true);
 }
+
+// A plain link to another page would load Streamlit's whole application again. Streamlit follows the browser's history
+// without that, so the link becomes a step in the history.
+if (!window.inferwatchLinks) {
+  window.inferwatchLinks = (event) => {
+    const link = event.target.closest("[data-testid=stHtml] a[href]:not([href^='/'])"); // not Sign out
+    if (link?.origin !== location.origin || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    history.pushState({}, "", link.href);
+    dispatchEvent(new PopStateEvent("popstate"));
+    document.querySelector("[data-testid=stMain]")?.scrollTo(0, 0);
+  };
+  document.addEventListener("click", window.inferwatchLinks);
+}

@@ -2,6 +2,7 @@
 
 import asyncio
 import platform
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -20,6 +21,9 @@ from dashboard.charts.style import BLUE
 from dashboard.report import render
 
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # and how this machine reaches each
+# A page gives up Python's interpreter lock for each query and message. While detection computes, it would wait the
+# usual 5 ms each time to get it back.
+SWITCH_SECONDS = 0.0005
 OPTIONS = {
     "browser.gatherUsageStats": False,
     "client.disableDataExport": True,  # a table's own CSV would let a model's text through as a formula
@@ -67,6 +71,7 @@ def serve(service: Service, host: str, port: int, keys: Keys) -> None:
         finally:  # here, since the server ends the process with the signal that stopped it
             await asyncio.to_thread(service.close)
 
+    sys.setswitchinterval(SWITCH_SECONDS)
     state.bind(service, has_login=keys.are_required)
     app = st.App(
         Path(__file__).with_name("app.py"),

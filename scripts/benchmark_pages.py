@@ -6,7 +6,7 @@ charts are drawn:
 
 - cold: by its address, as the first page of a service that has just started, in a browser with an empty cache;
 - in a new tab: by its address again, so that the browser still has to start Streamlit's application;
-- from the menu: by a click on another page.
+- from the menu: by a click on another page, as also with a link in a table.
 
 Each is timed on an empty history, which is the baseline, on the large one, and on that while one run after another is
 stored and judged. Chromium shares the cores with the service, as a viewer's browser would not.
@@ -32,10 +32,11 @@ from bench.config.data_dir import Home
 from bench.config.load import load_config
 from bench.regressions import detect
 from bench.service.ownership import find_service
+from bench.service.service import Service
 from dashboard.navigation import TITLES
 from storage.database import Database
 from storage.queries import alerts
-from storage.records import Params
+from storage.records import Params, now
 
 NIGHTS, REGRESSIONS, IDLE_SECONDS = 200, 20, 45
 METRICS = ("output_tokens_per_s", "ttft_ms", "tpot_ms", "bandwidth_use")
@@ -167,6 +168,8 @@ def main(folder: Path, repeats: int, others: bool) -> None:
         fill(Home.open(folder))
     with sync_playwright() as playwright, tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         empty, full = Home.open(Path(scratch, "empty")), Home.open(shutil.copytree(folder, Path(scratch, "full")))
+        with closing(Service(full, load_config(full.config), local_worker=False)) as service:
+            service.watch(now())  # it plans the confirmations, as it would have done night by night
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )

@@ -85,9 +85,9 @@ def trend_chart(
         "order": _field("place", "quantitative"),
         "strokeDash": dash,
     }
-    runs = [
-        {"mark": {"type": "rule", "opacity": 0.6}, "encoding": {"y": y("low"), "y2": {"field": "high"}}},
-        {"mark": {"type": "line", "strokeWidth": 1.8}, "encoding": of_line}
+    runs = [  # the dots describe the runs to a screen reader, and each description takes the browser time
+        {"mark": {"type": "rule", "opacity": 0.6, "aria": False}, "encoding": {"y": y("low"), "y2": {"field": "high"}}},
+        {"mark": {"type": "line", "strokeWidth": 1.8, "aria": False}, "encoding": of_line}
         | {"transform": [{"filter": "datum.counts && !datum.confirmation"}]},
         {"mark": dots, "encoding": of_dots | link},
     ]

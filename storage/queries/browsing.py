@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from storage.connection import quoted
 from storage.database import AMONG, Database
 from storage.order import ORDER, PLACE
+from storage.queries.history import results_of_runs
 from storage.queries.runs import IS_POINT
 from storage.records import MAIN_BRANCH, SCHEDULED, Origin, Point, Purpose, Run, Series
 
@@ -194,20 +195,13 @@ def points_of(db: Database, series_ids: Collection[str]) -> dict[str, list[tuple
 
 
 def _results_of_series(of_runs: str) -> str:
-    """A query that takes the series' ids twice, for their results in the runs that meet the condition.
-
-    It finds the rows by their runs first, since reading the series of every row takes several times as long. Ids pass
-    through lists so that DuckDB takes them for few, and filters its scans by them.
-    """
+    """A query that takes the series' ids twice, for their results in the runs that meet the condition."""
     return f"""
         WITH chosen AS MATERIALIZED (
             SELECT run_id, started_at, ordered_at, disturbed, purpose, exclusion FROM store.runs
             WHERE workload_id IN (SELECT workload_id FROM store.series WHERE series_id {AMONG}) AND {of_runs}
-        ), own AS MATERIALIZED (
-            SELECT series_id, run_id, value, ci_low, ci_high, n FROM store.results WHERE rowid IN (
-                SELECT unnest(list(rowid)) FROM store.results WHERE run_id IN (SELECT unnest(list(run_id)) FROM chosen)
-            )
-        ) FROM own JOIN chosen USING (run_id) WHERE series_id {AMONG} AND isfinite(value)
+        ), own AS MATERIALIZED ({results_of_runs("chosen", "series_id, run_id, value, ci_low, ci_high, n")})
+        FROM own JOIN chosen USING (run_id) WHERE series_id {AMONG} AND isfinite(value)
     """
 
 

@@ -35,6 +35,19 @@ class PointRun:
         return self.ordered_at or self.started_at, self.started_at, self.run_id
 
 
+def results_of_runs(runs: str, columns: str) -> str:
+    """A query for the results of the runs in that table. Materialize it before you filter by series.
+
+    It finds the rows by their runs, since reading the series of every row takes several times as long. Ids pass
+    through lists so that DuckDB takes them for few, and filters its scans by them.
+    """
+    return f"""
+        SELECT {columns} FROM store.results WHERE rowid IN (
+            SELECT unnest(list(rowid)) FROM store.results WHERE run_id IN (SELECT unnest(list(run_id)) FROM {runs})
+        )
+    """
+
+
 def add_results(db: Database, run_id: str, results: Sequence[tuple[Series, Result]]) -> None:
     rows = [
         {"run_id": run_id, "position": position, "series_id": series.series_id}
@@ -110,10 +123,11 @@ def last_values(
     # As JSON, since DuckDB would hold Python's interpreter lock while it converted all of the lists.
     query = f"""
         WITH given AS (SELECT from_json(?, '["VARCHAR"]') AS ids),
-             ordered AS (SELECT unnest(ids) AS run_id, generate_subscripts(ids, 1) - 1 AS place FROM given)
+             ordered AS (SELECT unnest(ids) AS run_id, generate_subscripts(ids, 1) - 1 AS place FROM given),
+             own AS MATERIALIZED ({results_of_runs("ordered", "series_id, run_id, value")})
         SELECT series_id, to_json(list(place ORDER BY place)[-{count}:]) AS places,
                to_json(list(value ORDER BY place)[-{count}:]) AS last
-        FROM store.results JOIN ordered USING (run_id) WHERE isfinite(value) AND series_id {AMONG} GROUP BY series_id
+        FROM own JOIN ordered USING (run_id) WHERE isfinite(value) AND series_id {AMONG} GROUP BY series_id
     """
     run_ids, step = [run.run_id for run in runs], max(1, _SORTED_AT_ONCE // max(len(runs), 1))
     for start in range(0, len(series_ids), step):

@@ -54,6 +54,16 @@ def test_the_list_refreshes_and_keeps_what_is_being_typed(tab):
     search.fill("")
 
 
+def test_a_link_in_a_list_and_back_do_not_load_the_application_again(tab):
+    go(tab.page, "Runs")
+    tab.page.evaluate("window.isSameDocument = true")
+    tab.page.get_by_role("link", name="stub").last.click()
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("stub")
+    tab.page.go_back()
+    expect(tab.page.get_by_role("heading", level=1)).to_have_text("Runs")
+    assert tab.page.evaluate("window.isSameDocument")
+
+
 def test_a_comparison_is_downloaded_with_the_margin_that_was_just_typed(tab):
     go(tab.page, "Compare")
     expect(tab.page.get_by_role("button", name="Download as a report")).to_be_visible()
