@@ -211,6 +211,14 @@ def test_a_response_may_end_with_its_connection(tls):
     assert (reply.text, reply.error) == ("a", None)
 
 
+@pytest.mark.parametrize("tls", ["https"], indirect=True)
+def test_a_trusted_certificate_for_another_name_is_refused(tls):
+    names = []
+    tls.sni_callback = lambda _socket, name, _context: names.append(name)
+    (reply,), requests = exchanged(tls, host="localhost")
+    assert (names, requests, "mismatch" in reply.complaint) == (["localhost"], [], True)
+
+
 def test_a_refused_connection_is_a_failure_of_the_request():
     async def main(url):
         async with connect(Server(name="test", url=url)) as connection:

@@ -49,6 +49,8 @@ class Request:
 class _NeverPaused:
     """What aiohttp's parser needs of a protocol. Each packet's body is taken at once, so none has to be held back."""
 
+    _reading_paused = False  # aiohttp reads this before its version 3.14
+
     def pause_reading(self) -> None: ...
 
     def resume_reading(self, resume_parser: bool = True) -> None: ...

@@ -203,3 +203,18 @@ def test_the_head_decides_how_the_body_is_read(head, body, expected):
     packets = [bytes([byte]) for byte in body]
     reply, _ = asyncio.run(read_quickly(Request("/", b"", PlainOpenAi.read_chunk, 9), head, packets, b"HTTP/1.1 "))
     assert (reply.status, reply.error, reply.complaint) == expected
+
+
+def test_a_stream_is_read_with_an_aiohttp_that_asks_whether_reading_is_paused(monkeypatch):
+    def as_before_3_14(content, read=aiohttp.StreamReader.read_nowait):
+        return b"" if content._protocol._reading_paused else read(content)
+
+    monkeypatch.setattr(aiohttp.StreamReader, "read_nowait", as_before_3_14)
+    assert read_fast(PlainOpenAi.read_chunk, [delta("stop", content="a")]).text == "a"
+
+
+def test_a_compressed_packet_that_is_larger_than_the_parsers_buffer_is_read_whole():
+    packets = framed([gzip.compress(b": keep-alive\n\n" * 50_000 + WHOLE), b""])
+    head = b"Transfer-Encoding: chunked\r\nContent-Encoding: gzip"
+    reply, _ = asyncio.run(read_quickly(Request("/", b"", PlainOpenAi.read_chunk, 9), head, packets))
+    assert (reply.text, reply.error) == ("a", None)
