@@ -122,11 +122,12 @@ def ratio_of_sums(
     return _on_log_scale(ratio, log_error, worth)._replace(n=n)
 
 
-def share(parts: Sequence[float], wholes: Sequence[float]) -> Estimate:
+def share(parts: Sequence[float], wholes: Sequence[float], *, are_trials: bool = False) -> Estimate:
     """A ratio of sums that lies between 0 and 1, such as accepted over drafted tokens.
 
     The units of one case are not independent, so this is Wilson's interval at the effective sample size
-    (Korn and Graubard, 1998). Where the cases do not vary at all, each counts as one trial.
+    (Korn and Graubard, 1998). Where the cases do not vary at all, each counts as one trial. If the units `are_trials`
+    that can fail one at a time, each of those counts, as it would if just one had failed.
     """
     n = sum(whole > 0 for whole in wholes)
     if n == 0:
@@ -134,7 +135,11 @@ def share(parts: Sequence[float], wholes: Sequence[float]) -> Estimate:
     p, error = _ratio_and_error(parts, wholes)
     if n == 1:
         return Estimate(p, None, None, 1)
-    trials = p * (1 - p) / error**2 * (Z / t_critical(n - 1)) ** 2 if error > 1e-12 else n
+    for_few_cases = (Z / t_critical(n - 1)) ** 2
+    if error > 1e-12:
+        trials = p * (1 - p) / error**2 * for_few_cases
+    else:
+        trials = sum(wholes) * for_few_cases if are_trials else n
     return Estimate(p, *_wilson(p, trials), n)
 
 

@@ -9,6 +9,7 @@ from tests.support.servers.imitations.base import Imitation, Refusal, content, e
 class ModelServer(Imitation):
     folder = None
     most_candidates = 0  # 0: it ignores logprobs, and gives only text
+    gives_ids = False
     penalty = 0.0  # nats, on each token that has occurred
     preamble = ""  # that its template puts before the user's text
     rewrite = None  # or a function from the prompt and the reply's text to the text that is sent
@@ -40,5 +41,6 @@ class ModelServer(Imitation):
         text = self.rewrite(call.prompt, model.text(tokens)) if self.rewrite else model.text(tokens)
         choice = content(call, text) | {"finish_reason": "stop" if tokens[-1] in model.end_tokens else "length"}
         choice |= {"logprobs": {"content": entries}} if self.most_candidates and call.body.get("logprobs") else {}
+        choice |= {"token_ids": tokens} if self.gives_ids else {}
         usage = {"prompt_tokens": len(prompt), "completion_tokens": len(tokens)}
         return envelope(call, self.model, [choice], usage=usage)

@@ -29,7 +29,7 @@ class Followed:
 
 
 def follow(reference: Reference, prompt: list[int], output: Output) -> Followed:
-    if output.ids:
+    if output.ids and _spell(reference, output.ids, output):
         reading = reference.read(prompt, output.ids)
         own = output.steps[: len(output.ids)] if len(output.steps) - len(output.ids) in (0, 1) else []
         return Followed(reading, reading.steps[:-1], False, own)
@@ -38,6 +38,17 @@ def follow(reference: Reference, prompt: list[int], output: Output) -> Followed:
         reading = reference.read(prompt, tokens)
         return Followed(reading, reading.steps[: len(tokens) + output.has_ended], False, output.steps)
     return _from_text(reference, prompt, output)
+
+
+def _spell(reference: Reference, ids: Sequence[int], output: Output) -> bool:
+    """Whether each word of the text is in the ids. Users get the text, which a faulty detokenizer can spoil.
+
+    The ids may hold more, such as the tags around reasoning.
+    """
+    whole = reference.decode(ids)
+    spelt = " ".join((whole, MARKUP.sub("", whole).replace(BROKEN, "")))
+    text = " ".join((output.reasoning, output.text.removeprefix(output.reasoning)))
+    return all(word in spelt for word in re.findall(r"\w+", text))
 
 
 def _by_their_texts(reference: Reference, steps: Sequence[Step], text: str) -> list[int]:

@@ -11,14 +11,12 @@ from bench.spec.events import Resolved
 from bench.spec.transcripts import Step
 from bench.suites.fidelity.local_reference import LocalReference
 from bench.suites.fidelity.scoring import NO_THINKING, Written, score
-from bench.suites.fidelity.settings import Settings
+from bench.suites.fidelity.settings import CANDIDATES, Settings
 from bench.suites.fidelity.vocabulary import PROBES
 from bench.suites.loading import claim_device, open_model
 from bench.suites.prompts import chosen_prompts
 from bench.suites.scorer import Scorer, plain
 from storage.records import Detail, Sample
-
-CANDIDATES = 20  # as many as servers give, so that the KL is the same measure
 
 
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:

@@ -43,6 +43,7 @@ def score(written: Written, reference: Reference, bench: Context) -> Iterator[Sa
     yield Sample("all", "reference", "gap_noise", noise)
     if candidates := max((len(step.top) for each in followed for step in each.own), default=0):
         bench.facts({"kl_candidates": candidates})
+        yield Sample("all", "reference", "kl_candidates", candidates)
     for (prompt, point, output), each, more in zip(written.replies, followed, excess, strict=True):
         tally = replace(
             tally_of(each.reading.prompt, each.scored, each.own, noise),

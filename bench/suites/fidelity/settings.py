@@ -15,6 +15,8 @@ from bench.spec.servers import MAX_CONCURRENCY, ServedSettings
 from bench.spec.settings import Role, like, setting
 from storage.records import Params
 
+CANDIDATES = 20  # that a deployment lists at each step. Most servers give no more.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring(ReferenceSettings):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from bench.measure.intervals import proportion, ratio_of_sums, share
-from bench.measure.samples import Cases, cases
+from bench.measure.samples import Cases, cases, values
 from bench.spec.display import count, number, percent, point_label
 from bench.spec.events import Caution, conclusion
 from bench.spec.suite import Finding
-from bench.suites.fidelity.settings import Scoring
+from bench.suites.fidelity.settings import CANDIDATES, Scoring
 from bench.suites.fidelity.tally import Tally
 from bench.suites.fidelity.verdict import FAITHFUL, allowed, other_template, verdict
 from storage.records import Check, Params, Result, Sample
@@ -18,11 +18,11 @@ FEW_TOKENS = 500
 
 def summarise(settings: Scoring, samples: Sequence[Sample]) -> Iterator[Finding]:
     reference = settings.reference or f"the same model in {settings.reference_dtype}"
-    cautions = list[str]()
+    cautions, listed = list[str](), round(max(values(samples, "kl_candidates", "reference", {}), default=CANDIDATES))
     for point in settings.points():
         sums = cases(samples, ARM, point)
         replies = {case: Tally(**row) for case, row in sums.items()}
-        yield from _results(sums, point)
+        yield from _results(sums, point, listed)
         passed, message = verdict(replies)
         if tokens := round(sums.total("tokens")):
             yield Result("rounding_margin", allowed(replies.values()) / tokens, n=len(replies), params=point)
@@ -51,12 +51,15 @@ def _in_words(sums: Cases, point: Params, reference: str) -> str:
     )
 
 
-def _results(sums: Cases, point: Params) -> Iterator[Result]:
+def _results(sums: Cases, point: Params, listed: int = CANDIDATES) -> Iterator[Result]:
+    """A KL over fewer `listed` candidates is a lower bound than the usual one, and so another series."""
     read = Cases({case: row for case, row in sums.items() if row["tokens"]})
-    for metric, part, estimate in (("top1_agreement", "agreed", share), ("mean_margin", "margin", ratio_of_sums)):
-        yield estimate(read.column(part), read.column("tokens")).result(metric, point, read.ratios(part, "tokens"))
+    agreed, margin, tokens = map(read.column, ("agreed", "margin", "tokens"))
+    yield share(agreed, tokens, are_trials=True).result("top1_agreement", point, read.ratios("agreed", "tokens"))
+    yield ratio_of_sums(margin, tokens).result("mean_margin", point, read.ratios("margin", "tokens"))
     if known := Cases({case: row for case, row in sums.items() if row["kl_tokens"]}):
         kl = ratio_of_sums(known.column("kl"), known.column("kl_tokens"))
-        yield kl.result("mean_kl", point, known.ratios("kl", "kl_tokens"))
+        at = point | ({"candidates": listed} if listed < CANDIDATES else {})
+        yield kl.result("mean_kl", at, known.ratios("kl", "kl_tokens"))
     if same := {case: float(not row["prompt_excess"]) for case, row in sums.items() if row["prompt_counted"]}:
         yield proportion(list(same.values())).result("prompt_agreement", point, same)

@@ -96,3 +96,16 @@ def test_a_ratio_of_sums_over_two_cases_has_no_interval():
 )
 def test_an_estimate_from_nothing_is_unknown_rather_than_zero(estimate, values):
     assert estimate(*values) == (None, None, None, 0)
+
+
+def test_tokens_that_all_agree_have_no_wider_an_interval_than_with_one_that_does_not():
+    whole, flawed = (intervals.share([96 - wrong] + [96] * 15, [96] * 16, are_trials=True) for wrong in (0, 1))
+    assert 0.99 < flawed.low < whole.low < 0.998
+
+
+@pytest.mark.parametrize("wrong", [0.0005, 0.002, 0.004, 0.01])
+def test_the_interval_holds_an_agreement_near_the_whole(wrong):
+    rng, tokens = np.random.default_rng(0), [96] * 16
+    draws = rng.binomial(96, 1 - rng.gamma(1, wrong, (300, 16)))  # each reply has its own rate
+    missed = sum(intervals.share(each, tokens, are_trials=True).excludes(1 - wrong) for each in draws)
+    assert missed <= stats.binom.ppf(0.99, 300, 0.05)

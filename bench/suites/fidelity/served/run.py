@@ -10,13 +10,13 @@ from bench.measure.context import Context
 from bench.spec.errors import RunError
 from bench.suites.fidelity.scoring import NO_THINKING, Written, score
 from bench.suites.fidelity.server_reference import server_reference
-from bench.suites.fidelity.settings import OnAServer
+from bench.suites.fidelity.settings import CANDIDATES, OnAServer
 from bench.suites.fidelity.vocabulary import PROBES
 from bench.suites.prompts import chosen_prompts
 from bench.suites.serving import serving, start_turn, take_turns
 from storage.records import Detail, Sample
 
-CANDIDATES = (20, 5)  # the limits of most servers, and of the others
+FEW_CANDIDATES = 5  # the limit of the servers that refuse CANDIDATES
 CHARACTER_TOKENS = 4  # the most that one character takes
 
 
@@ -51,7 +51,7 @@ async def _write(settings: OnAServer, bench: Context, endpoint: Endpoint) -> Wri
     sendable = [await endpoint.prompt_for(each.text) for each in prompts]
     for point in settings.points():
         outputs = await _under_load(bench, endpoint, sendable, int(point["concurrency"]), settings.output_tokens)
-        replies += [(prompt, point, output) for prompt, output in zip(prompts, outputs, strict=False)]
+        replies += [(prompt, point, output) for prompt, output in zip(prompts, outputs, strict=True)]
     if waits := endpoint.tally.waits:
         bench.warn(f"The server was busy {waits} times, so fewer requests were open than concurrency says.")
     options, has_ids = endpoint.options, isinstance(sendable[0], list)
@@ -64,12 +64,12 @@ async def _write(settings: OnAServer, bench: Context, endpoint: Endpoint) -> Wri
 async def _probe(endpoint: Endpoint) -> int | None:
     """Settles how many candidates the server gives. Returns how many more tokens it counts in the second probe."""
     settled, prompts = endpoint.options, [await endpoint.prompt_for(text) for text in PROBES]
-    for top in CANDIDATES:
+    for top in (CANDIDATES, FEW_CANDIDATES):
         endpoint.options = replace(settled, top_logprobs=top)
         try:
             first = await _output(endpoint, prompts[0], settled.fewest_tokens)
         except Refused:
-            if top == CANDIDATES[-1]:
+            if top == FEW_CANDIDATES:
                 raise
         else:
             if "logprobs" not in endpoint.options.left_out:
@@ -81,7 +81,10 @@ async def _probe(endpoint: Endpoint) -> int | None:
 async def _under_load(
     bench: Context, endpoint: Endpoint, prompts: Sequence[Prompt], users: int, limit: int
 ) -> list[Output]:
-    """With more users than prompts, some prompts are sent again, to make up the load."""
+    """One output for each prompt. With more users than prompts, some are sent again, to make up the load.
+
+    The outputs are then taken from early and late copies alike, since a fault may spare the first rows of a batch.
+    """
     places, sent, done = asyncio.Semaphore(users), list(islice(cycle(prompts), max(len(prompts), users))), 0
 
     async def send(prompt: Prompt) -> Output:
@@ -92,7 +95,9 @@ async def _under_load(
         bench.progress(f"Reply {done} of {len(sent)} at concurrency {users}", done / len(sent))
         return output
 
-    return await asyncio.gather(*map(send, sent))
+    outputs = await asyncio.gather(*map(send, sent))
+    copies = (outputs[place :: len(prompts)] for place in range(len(prompts)))
+    return [own[-1 - place * len(own) // len(prompts)] for place, own in enumerate(copies)]
 
 
 async def _output(endpoint: Endpoint, prompt: Prompt, limit: int) -> Output:
