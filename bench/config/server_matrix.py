@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from bench.config.matrix import cells_of
@@ -50,15 +51,25 @@ def _check_placeholders(texts: Mapping[str, str], matrix: Mapping[str, Any]) -> 
     for key, text in texts.items():
         for found in _PLACEHOLDER.finditer(text):
             used.add(name := found[1])
-            # Without a matrix, braces in quotes may be another program's, as in awk '{print}'.
-            is_ours = matrix or (key in _COMMANDS and not open_quote(text[: found.start()]))
+            is_ours = matrix or (key in _COMMANDS and _looks_like_ours(found))
             if is_ours and name not in (*matrix, *BUILT_IN):
                 raise InputError(
                     f"{key} has {{{name}}}, and no matrix has that key. {suggestion(name, [*matrix, *BUILT_IN])}"
                     f"Give its values, as in matrix = {{ {name} = [64, 256] }}, or correct it."
+                    + ("" if matrix else " If the braces are another program's, put them in quotes.")
                 )
     if unused := [key for key in matrix if key not in used]:
         raise InputError(f"matrix: {unused[0]} would change nothing. Put {{{unused[0]}}} in launch, or leave it out.")
+
+
+def _looks_like_ours(found: re.Match[str]) -> bool:
+    """Without a matrix, braces may be another program's, as in awk '{print}', xargs -I {x} or logs/{time}.log.
+
+    They are taken for ours if they are unquoted, and are an option's whole value or nearly a built-in name.
+    """
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    is_value = re.search(r"\s-(?!I\s)[\w-]+(=|\s+)\Z", before) and not after[:1].strip()
+    return not open_quote(before) and bool(is_value or get_close_matches(found[1], BUILT_IN, cutoff=0.85))
 
 
 def _filled(text: str, values: Mapping[str, Any], *, is_command: bool) -> str:

@@ -51,8 +51,11 @@ def test_a_value_reaches_the_command_as_it_is_written(value, quote):
     assert subprocess.run(command, shell=True, capture_output=True, text=True).stdout == f"[={value}=]"
 
 
-def test_braces_of_the_shell_and_of_other_programs_stay():
-    command = "x ${HOME} {port} | awk '{print}'"
+@pytest.mark.parametrize(
+    "rest", ["| awk '{print}'", "--log logs/{time}.log", "| xargs -I {line} echo {line}", "--format '{message}'"]
+)
+def test_braces_of_the_shell_and_of_other_programs_stay(rest):
+    command = "x ${HOME} {port} " + rest
     assert launches(command) == {"s": command}
 
 
@@ -60,7 +63,8 @@ def test_braces_of_the_shell_and_of_other_programs_stay():
     ("launch", "matrix", "message"),
     [
         ("{seq}", "{ seqs = [1] }", "launch has {seq}, and no matrix has that key. Did you mean 'seqs'"),
-        ("{seqs}", "{}", "launch has {seqs}, and no matrix has that key"),
+        ("--seqs {seqs}", "{}", "launch has {seqs}, and no matrix has that key"),
+        ("{chekout}/model", "{}", "Did you mean 'checkout'"),
         ("", "{ seqs = [1] }", "seqs would change nothing"),
         ("", "{ port = [1] }", "{port} is filled in by Inferwatch"),
         ("{a}", "{ a = [] }", "a list of one value or more"),
