@@ -21,8 +21,8 @@ def _paragraphs(found: Comparison) -> Iterator[str]:
     if found.rows:
         yield _table([("Metric", "At", "Baseline", "Candidate", "Change", "Verdict"), *map(_cells, found.rows)])
         yield f"{found.basis_in_words()} The margin is {margin}."
-    if found.not_judged:
-        yield literal(found.not_judged_in_words())
+    if not_judged := found.not_judged_in_words():
+        yield literal(not_judged)
     if notes := [f"Check failed: {each}" for each in found.failed_checks] + found.warnings:
         yield "\n".join(f"- {literal(note)}" for note in notes)
     if found.differences:

@@ -32,5 +32,5 @@ def show_verdict(found: Comparison, run: Run) -> None:
     if found.rows:
         widgets.charts([changes_chart(found)])
         widgets.html(tables.verdicts(found, run))
-    if found.not_judged:
-        st.text(found.not_judged_in_words())
+    if not_judged := found.not_judged_in_words():
+        st.text(not_judged)

@@ -1,13 +1,16 @@
 """The fidelity suite on tiny models: in process, behind a provider, and night after night."""
 
+import asyncio
 import shutil
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from bench.engines.servers.generation import Output
 from bench.experiments.compare.historical import compare_stored
 from bench.regressions.triage import triage
 from bench.runner.gpus import Gpu
@@ -17,6 +20,7 @@ from bench.scheduling.submit import resolve
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Fact
 from bench.spec.servers import Server
+from bench.suites.fidelity.served.run import _under_load
 from bench.suites.prompts import BUILT_IN
 from storage.queries import alerts, runs
 from storage.records import OPEN, Check, Result
@@ -95,6 +99,22 @@ def test_a_server_that_limits_its_candidates_still_gives_a_kl(wordy):
     events = served(wordy, most_candidates=5)
     assert result(events, "mean_kl").value < 1e-6
     assert Fact("kl_candidates", 5) in events
+    (kl,) = (each for each in only(Result, events) if each.metric == "mean_kl")
+    assert kl.params == {"concurrency": 2, "candidates": 5}
+
+
+@pytest.mark.parametrize(("space", "passes"), [(" ", True), ("\u0120", False)])
+def test_right_ids_do_not_excuse_a_garbled_text(wordy, space, passes):
+    assert check(served(wordy, gives_ids=True, rewrite=lambda _, text: text.replace(" ", space))).passed == passes
+
+
+def test_the_scored_replies_come_from_all_parts_of_a_load_that_copies_make_up():
+    async def output(_prompt, _limit):
+        return Output(str(next(rows)))
+
+    rows, endpoint, bench = iter(range(16)), SimpleNamespace(output=output), SimpleNamespace(progress=lambda *_: None)
+    found = [int(each.text) for each in asyncio.run(_under_load(bench, endpoint, "abcd", 16, 1))]
+    assert ([row % 4 for row in found], {row // 4 for row in found}) == ([0, 1, 2, 3], {0, 1, 2, 3})
 
 
 @pytest.mark.parametrize(
@@ -171,7 +191,8 @@ def test_the_gate_fails_a_loss_but_not_a_level_that_the_baseline_has(db, tiny, b
 
 def test_two_models_that_are_each_their_own_reference_are_not_called_the_same(db, tiny):
     found = compared(db, {"model": tiny()}, {"model": tiny(noise=0.1)}, **SMALL)
-    assert (found.verdict, "different references" in found.not_judged_in_words()) == ("inconclusive", True)
+    assert (found.verdict, "different references" in found.rows[0].reason) == ("inconclusive", True)
+    assert "different references" not in found.not_judged_in_words()  # the rows have said it
 
 
 def test_a_comparison_says_that_numerics_holds_each_side_to_itself(db, tiny):

@@ -79,8 +79,17 @@ class Comparison:
         return f"From {self.basis}.{intervals}" if self.rows and not self.error else ""
 
     def not_judged_in_words(self) -> str:
-        groups = (f"{', '.join(names)} ({reason})" for reason, names in self.not_judged.items())
-        return f"Not judged: {'; '.join(groups)}." if self.not_judged else ""
+        """It leaves out the rows that count and give their reason themselves."""
+        told = {
+            (name, reason)
+            for row in self.rows
+            for reason in self.not_judged
+            for name in (row.metric, f"{row.metric} at {row.at}")
+            if row.counts and reason in row.reason
+        }
+        left = {why: [name for name in names if (name, why) not in told] for why, names in self.not_judged.items()}
+        groups = [f"{', '.join(names)} ({reason})" for reason, names in left.items() if names]
+        return f"Not judged: {'; '.join(groups)}." if groups else ""
 
     @classmethod
     def from_json(cls, body: dict[str, Any]) -> "Comparison":
