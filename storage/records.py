@@ -191,6 +191,11 @@ class Experiment:
     error: str | None = None
     alert_ids: list[str] = field(default_factory=list)  # those that it is to confirm or explain
 
+    @property
+    def needs_every_variant(self) -> bool:
+        """Otherwise a variant that its machine cannot take fails alone, and the rest go on."""
+        return self.kind != "choice"
+
 
 @dataclass(frozen=True)
 class Point:

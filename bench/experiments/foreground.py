@@ -19,10 +19,11 @@ from bench.runner.outcome import Outcome
 from bench.runner.spec import RunSpec
 from bench.scheduling import warm_start
 from bench.scheduling.foreground import gpus_for, reserved
+from bench.scheduling.placement import Unfit, options_on
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import new_run, resolve
 from bench.scheduling.watcher import Watcher
-from bench.scheduling.workers import Lease, LocalLease
+from bench.scheduling.workers import Lease, LocalLease, Worker, own_worker
 from bench.spec.display import count
 from bench.spec.events import Progress
 from storage.database import Database
@@ -52,6 +53,9 @@ class Foreground:
         if earlier:
             self.watcher.say(f"Resuming {experiment.experiment_id} after its {count(len(earlier), 'run')}")
         variants = [self._resolve(RunRequest(**each)) for each in experiment.variants]
+        worker = own_worker(self.config)
+        if not experiment.needs_every_variant:
+            variants = [each for each in variants if not _refusal(worker, each)] or variants
         together = replace(variants[0], companions=(*variants,))
         gpus, lock = gpus_for(together, self.config, self.watcher), command_lock(self.home, experiment)
         with reserved(together.all_resources, gpus, self.watcher) as reservation, lock:
@@ -61,7 +65,8 @@ class Foreground:
             try:
                 for measured in earlier:
                     strategy.tell(measured)
-                finished = self._loop(experiment, strategy, LocalLease(reservation, self.home.cache), context.masker)
+                lease = LocalLease(reservation, self.home.cache)
+                finished = self._loop(experiment, strategy, worker, lease, context.masker)
             except WrongSetup as error:
                 finished = Finished(None, None, "failed", str(error))
             finally:
@@ -80,12 +85,16 @@ class Foreground:
         if progress.is_build:
             self.watcher.say(progress.message)
 
-    def _loop(self, experiment: Experiment, strategy: Strategy, lease: Lease, masker: Masker) -> Finished:
+    def _loop(
+        self, experiment: Experiment, strategy: Strategy, worker: Worker, lease: Lease, masker: Masker
+    ) -> Finished:
         while isinstance(step := strategy.ask(now()), Measure):
             self.watcher.say(step.message)
             spec = step.as_run_of(experiment, self._resolve(step.request))
             run = new_run(spec)
-            outcome = lease.execute(spec, self.home.log(run.run_id), self.watcher.cancel, self._say_if_build)
+            outcome = _refusal(worker, spec) or lease.execute(
+                spec, self.home.log(run.run_id), self.watcher.cancel, self._say_if_build
+            )
             checks = self.store_run(run, outcome)
             if spec.is_search:
                 self._specs[repr(step.request)] = warm_start.from_results(
@@ -94,6 +103,15 @@ class Foreground:
             strategy.tell(_measured(run, outcome, checks, masker))
         assert isinstance(step, Finished), "only the service can wait for time to pass"
         return step
+
+
+def _refusal(worker: Worker, spec: RunSpec) -> Outcome | None:
+    """The failure of a run that this machine cannot take."""
+    try:
+        options_on(worker, spec)
+    except Unfit as error:
+        return Outcome("failed", str(error))
+    return None
 
 
 def _stored_runs(db: Database, experiment: Experiment) -> list[Measured]:

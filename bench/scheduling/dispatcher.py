@@ -14,7 +14,7 @@ from bench.runner.spec import Resources, RunSpec
 from bench.scheduling import warm_start
 from bench.scheduling.active import ActiveRuns
 from bench.scheduling.maintenance import MAINTENANCE_SECONDS, Maintenance
-from bench.scheduling.placement import Option, Unfit, asks_the_same, options_on, place
+from bench.scheduling.placement import Option, Unfit, asks_the_same, options_on, place, without_unfit_companions
 from bench.scheduling.roster import Roster
 from bench.scheduling.submit import restore
 from bench.scheduling.unmasking import unmasked
@@ -123,6 +123,10 @@ class Dispatcher:
             companions=tuple(companions),
         )
         previous = runs.find(self._db, entry.follows) if entry.follows else self._last_like(run)
+        if experiment and not experiment.needs_every_variant:
+            workers = self._roster.workers()
+            began_on = [each for each in workers if previous and each.name == previous.worker]
+            spec = without_unfit_companions(spec, began_on or workers)
         used_gpus = experiments.gpu_indices(self._db, experiment.experiment_id) if experiment and variants else []
         return _Queued(spec, config, previous, used_gpus)
 

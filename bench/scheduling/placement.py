@@ -42,6 +42,23 @@ def options_on(worker: Worker, spec: RunSpec) -> list[Option]:
     return [replace(own, gpus=max((each.gpus for each in (own, *others)), key=len))]
 
 
+def without_unfit_companions(spec: RunSpec, workers: Sequence[Worker]) -> RunSpec:
+    """With only the companions that one of the workers can take: the one that can take the most of them.
+
+    Raises Unfit if that worker cannot take the run itself. If no worker can take any, the run is left as it is.
+    """
+
+    def can_take(worker: Worker, variant: RunSpec) -> bool:
+        return bool(_fitting(variant, [worker], {})[0])
+
+    takers = ((worker, tuple(each for each in spec.companions if can_take(worker, each))) for worker in workers)
+    worker, companions = max(takers, key=lambda pair: len(pair[1]), default=(None, ()))
+    if not worker or not companions:
+        return spec
+    _own_options(worker, spec)
+    return replace(spec, companions=companions)
+
+
 def kinds_for(spec: RunSpec, workers: Sequence[Worker]) -> list[str]:
     """Each kind of hardware that the run could be on."""
     return list(dict.fromkeys(option.kind for option in _fitting(spec, workers, {})[0]))

@@ -60,6 +60,7 @@ class Metric:
     doubted_by: str = ""  # a rate whose cases are 1 where this metric's case could not be fairly scored
     stands_for: str = ""  # a check. Once its failure is accepted, it passes while this distance is no worse than then.
     against: Against | None = None
+    is_quality: bool = True  # false for a rate that does not say how good the outputs are, such as a draft's acceptance
 
     @property
     def needs_quiet(self) -> bool:

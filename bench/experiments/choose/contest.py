@@ -177,7 +177,7 @@ def _kind(metric: Metric) -> Kind:
     if metric.against in ("itself", "other references"):
         return "own"
     if not judging.varies(metric) or metric.is_of_outputs:
-        return "quality"
+        return "quality" if metric.is_quality else "other"
     return "errors" if metric.guard == "errors" else "speed"
 
 

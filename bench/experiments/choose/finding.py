@@ -7,7 +7,7 @@ from bench.spec.display import SHARE, count, number, percent
 from storage.records import Better
 
 # speed: also capacity, and whatever else is timed. own: each option against itself, or against a reference of its own.
-Kind = Literal["speed", "quality", "cost", "errors", "own"]
+Kind = Literal["speed", "quality", "cost", "errors", "own", "other"]
 MAX_ACROSS = 5  # a table with more options has a row for each
 
 

@@ -69,7 +69,7 @@ class Choose:
         return Measure(
             RunRequest(**self._experiment.variants[self._variant(step)]),
             f"{rounds}{plan.benchmarks[step.benchmark]} on {plan.options[step.option]}",
-            follows=self._runs[-1][1].run_id if self._runs else None,
+            follows=next((run.run_id for _, run in reversed(self._runs) if run.worker), None),
             prepare=self._must_prepare(step),
             keep_server=self._keeps_server(),
         )

@@ -35,7 +35,9 @@ def metrics_of(sides: Sequence[Measured]) -> dict[str, Metric]:
                 found[name] = (
                     _with_guard(find_metric(run, name)) if run.suite == PLAIN_SUITE else find_metric(run, name)
                 )
-    if len({_reference_of(each.run) for each in sides}) == 1:
+    distances = {name for name, metric in found.items() if metric.against == "reference"}
+    scored = (each for each in sides if any(r.metric in distances and r.value is not None for r in each.results))
+    if len({_reference_of(each.run) for each in scored}) < 2:
         return found
     return {k: replace(m, against="other references") if m.against == "reference" else m for k, m in found.items()}
 

@@ -67,6 +67,7 @@ SUITE = Suite(
             "drift",
             "The largest change in a top candidate's log-probability from the float32 reference's, on the same tokens.",
             floor=1e-4,
+            against="reference",
         ),
         Metric(
             "reference_kl",
@@ -77,6 +78,7 @@ SUITE = Suite(
             "KL(reference ‖ this model) over the whole vocabulary, averaged over the steps.",
             headline=True,
             floor=1e-8,
+            against="reference",
         ),
         Metric(
             "reference_flip_rate",
@@ -85,6 +87,7 @@ SUITE = Suite(
             "lower",
             "rate",
             "Steps at which the reference prefers another token.",
+            against="reference",
         ),
         Metric(
             "invariant_cost",

@@ -46,6 +46,7 @@ SUITE = Suite(
             "rate",
             "Accepted over drafted tokens. Drafts dropped for n_min do not count.",
             headline=True,
+            is_quality=False,
         ),
         Metric(
             "tokens_per_round",
@@ -55,6 +56,7 @@ SUITE = Suite(
             "rate",
             "Tokens gained from each call of the target after the prompt, with or without a draft.",
             headline=True,
+            is_quality=False,
         ),
         Metric(
             "identical_rate",
@@ -66,6 +68,7 @@ SUITE = Suite(
             "start under 1, so it alerts when it falls.",
             headline=True,
             may_start_short=True,
+            is_quality=False,
         ),
         _context(
             "drafting_time", "Drafting", "share", "Of the time. It includes a draft model's reading of the prompt."

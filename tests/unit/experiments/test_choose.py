@@ -202,6 +202,36 @@ def test_distances_from_different_references_are_no_quality_and_remove_none(plan
     assert "its own reference" in found.where(found.figures[-1])
 
 
+@pytest.mark.parametrize(("weights", "kind"), [("xyz", "own"), ("xxx", "quality")])
+def test_numerics_gives_a_quality_only_against_one_reference(plan, weights, kind):
+    def results(run):
+        values = {"mean_kl": 0.0, "reference_kl": 0.1}
+        return [Result(name, value) for name, value in values.items()] if run.settings["dtype"] != "float32" else []
+
+    def fields(run):
+        return {"facts": {"reference_weights": by_dtype[run.settings["dtype"]]}}
+
+    by_dtype = dict(zip(("bfloat16", "float16", "float32"), [*weights[:2], None], strict=True))
+    found, _, _ = play(plan("numerics", options=[f"dtype={each}" for each in by_dtype]), results, fields)
+    assert {each.metric: each.kind for each in found.figures} == {"mean_kl": "own", "reference_kl": kind}
+
+
+def test_a_drafts_acceptance_is_no_quality(plan):
+    def results(run):
+        return [Result("speedup", 1.5), *(Result(name, 0.5) for name in ("acceptance_rate", "identical_rate"))]
+
+    found, _, _ = play(plan("speculative", options=["dtype=float32", "dtype=bfloat16"], max_rounds=2), results)
+    assert found.sentence.endswith("their quality was not compared.")
+
+
+def test_a_run_that_no_worker_took_does_not_free_the_choice_to_move(plan):
+    def fields(run):
+        return {"status": "failed"} if run.run_id == "run-1" else {"worker": "first"}
+
+    _, steps, _ = play(plan("throughput", max_rounds=2), deployments(a=(1, 0), b=(2, 0), c=(3, 0)), fields)
+    assert [step.follows for step in steps[:4]] == [None, "run-0", "run-0", "run-2"]
+
+
 def test_options_that_beat_one_another_in_a_circle_all_stay():
     duels = {
         (old, new): Duel(["better" if new == (old + 1) % 3 else "worse"]) for old, new in permutations(range(3), 2)

@@ -175,6 +175,7 @@ SUITE = Suite(
             "rate",
             "Prompts to which both servers give the same greedy answer, one request at a time.",
             headline=True,
+            is_quality=False,
         ),
         Metric(
             "highest_paying_concurrency",
