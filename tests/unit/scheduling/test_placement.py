@@ -6,7 +6,7 @@ import pytest
 
 from bench.runner.gpus import Gpu
 from bench.runner.locks import Waiting
-from bench.scheduling.placement import asks_the_same, kinds_for, place
+from bench.scheduling.placement import Unfit, asks_the_same, kinds_for, place, without_unfit_companions
 from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import new_run, resolve
 from bench.scheduling.workers import Worker, method_of
@@ -107,6 +107,14 @@ def test_an_experiment_waits_for_its_worker_though_another_has_the_same_hardware
 def test_an_experiment_starts_only_where_all_of_its_variants_fit():
     variants = queued(device="cpu"), queued(gpus=2, device="cuda")
     assert takers(replace(variants[0], companions=variants)) == [("large", 2)]
+
+
+def test_a_choice_goes_where_most_of_its_options_fit_and_fails_the_others():
+    variants = tuple(queued(gpus=gpus, device="cuda") for gpus in (1, 2, 8))
+    first, _, largest = (replace(each, companions=variants) for each in variants)
+    assert takers(without_unfit_companions(first, FLEET)) == [("large", 2)]
+    with pytest.raises(Unfit, match="needs 8 NVIDIA GPUs, and this worker may use 3"):
+        without_unfit_companions(largest, FLEET)
 
 
 def test_a_worker_with_another_version_of_inferwatch_gets_no_run():
