@@ -32,9 +32,9 @@ from bench.suites.divergence import kl_of_tops
 from bench.suites.fidelity.local_reference import LocalReference
 from bench.suites.fidelity.reference import Reading
 from bench.suites.fidelity.scoring import Written, score
-from bench.suites.fidelity.served.run import CANDIDATES, write
+from bench.suites.fidelity.served.run import write
 from bench.suites.fidelity.server_reference import server_reference
-from bench.suites.fidelity.settings import OnAServer
+from bench.suites.fidelity.settings import CANDIDATES, OnAServer
 from bench.suites.fidelity.summary import ARM
 from bench.suites.fidelity.tally import Tally
 from bench.suites.fidelity.verdict import verdict
@@ -138,7 +138,7 @@ def against_perplexity(options: argparse.Namespace, settings: OnAServer, text: s
             server_reference(settings, Context(lambda _: None, baseline=server)) as served,
         ):
             steps = [step for each in chunks for step in served.read(each[:half], each[half:]).steps]
-        cut = [replace(step, chosen=step.top[0], top=step.top[: CANDIDATES[0]]) for step in steps]
+        cut = [replace(step, chosen=step.top[0], top=step.top[:CANDIDATES]) for step in steps]
         ours = fmean(map(kl_of_tops, exact, cut))
         agreed = fmean(one.top[0].id == other.top[0].id for one, other in zip(exact, cut, strict=True))
         yield f"| {weights} | {ours:.3g} | {float(kl):.3g} | {agreed:.1%} | {float(same):.1f}% |"
