@@ -19,7 +19,7 @@ def add_incidents(db: Database) -> int:
     db.execute(f"""
         CREATE TEMP TABLE brought AS SELECT * REPLACE (
             coalesce(notice_id, CASE WHEN state <> 'suspected' THEN '{TOLD}' END) AS notice_id,
-            false AS is_cause_news,
+            CASE WHEN is_cause_news IS NOT NULL THEN false END AS is_cause_news,
             coalesce(incident_id, min(alert_id) OVER (PARTITION BY coalesce(run_id, alert_id), kind = 'improvement'))
             AS incident_id
         ), incident_id IS NULL AS is_format_5
