@@ -18,7 +18,7 @@ PAGE = 20  # lines
 
 
 def render() -> None:
-    title, search = st.columns([2, 1], vertical_alignment="bottom")
+    title, search = st.columns([2, 1])
     title.title("Regressions", anchor=False)
     refused_id, refusal = incident_cards.refused() or ("", "")
     if alert_id := st.query_params.get("alert"):
