@@ -1,6 +1,8 @@
 """Tells whether the servers and environments of an experiment's variants are still declared as they were."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from bench.config.load import Config
 from bench.runner.spec import Resources, typed_settings
@@ -9,11 +11,13 @@ from storage.database import Database
 from storage.masking.masker import Masker
 from storage.records import Experiment
 
+_LIMITS: dict[str, Any] = {"prepare_timeout_s": 0, "build_timeout_s": 0, "build_cache_gb": 0, "commit_url": ""}
+
 
 def fingerprint(variants: Sequence[Resources], masker: Masker) -> str:
     """A keyed hash, since commands and variables hold secrets. Limits and hours are left out: they change no result."""
     parts = [
-        (each.environment, [(server.url, server.launch, server.gpus) for server in each.servers]) for each in variants
+        (replace(each.environment, **_LIMITS), [(server.url, server.launch, server.gpus) for server in each.servers]) for each in variants
     ]
     return masker.hash(repr(parts))
 
