@@ -42,7 +42,11 @@ def bisect(
 def _lines(found: Bisection) -> list[str]:
     lines = [f"{found.benchmark}: {found.verdict or 'stopped'}", found.error, found.in_words(), found.change_in_words()]
     if found.culprit:
-        lines += [f"commit: {found.culprit}", found.commits[0].url and f"diff: {found.commits[0].url}"]
+        culprit = found.commits[0]
+        lines += [
+            f"commit: {culprit.hash}" if culprit.short != culprit.hash else "",
+            culprit.url and f"diff: {culprit.url}",
+        ]
     elif 1 < len(found.candidates) <= MAX_LISTED:
         lines += (f"  {each.in_words()}" for each in found.commits if each.subject)
     if found.differences:

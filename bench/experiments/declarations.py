@@ -17,7 +17,8 @@ _LIMITS: dict[str, Any] = {"prepare_timeout_s": 0, "build_timeout_s": 0, "build_
 def fingerprint(variants: Sequence[Resources], masker: Masker) -> str:
     """A keyed hash, since commands and variables hold secrets. Limits and hours are left out: they change no result."""
     parts = [
-        (replace(each.environment, **_LIMITS), [(server.url, server.launch, server.gpus) for server in each.servers]) for each in variants
+        (replace(each.environment, **_LIMITS), [(server.url, server.launch, server.gpus) for server in each.servers])
+        for each in variants
     ]
     return masker.hash(repr(parts))
 

@@ -183,5 +183,7 @@ def _traffic(settings: Settings, load: Load) -> Iterator[_Found]:
             "Too small for intervals at {at}: requests that share a batch or a queue are not independent. "
             "Raise requests."
         )
-    if not has_percentile(len(load.succeeded), 99):
+    if not has_percentile(len(load.succeeded), 95):
         yield _Found("Too small for a verdict on tails at {at}: p95 needs 20 requests, and p99 100. Raise requests.")
+    elif not has_percentile(len(load.succeeded), 99):
+        yield _Found("Too small for a verdict on p99 at {at}: that needs 100 requests. Raise requests.")

@@ -3,7 +3,7 @@
 import asyncio
 from asyncio import Runner
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile, tee
 from math import inf
@@ -52,7 +52,7 @@ RESERVE_SECONDS = (5, 60)  # of the run's time, a tenth within these bounds is k
 
 @dataclass(frozen=True)
 class Measured:
-    records: list[Sample | Detail]
+    records: list[Sample | Detail] = field(repr=False)  # some Pythons build the repr of a task's result
     driven: Driven
 
     @cached_property
