@@ -50,4 +50,5 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> InputError:
-    return InputError(f"unknown {what} {name!r}. {suggestion(name, known)}Choose from: {', '.join(known)}.")
+    choices = f"Choose from: {', '.join(known)}." if known else "There are none."
+    return InputError(f"unknown {what} {name!r}. {suggestion(name, known)}{choices}")

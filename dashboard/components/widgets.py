@@ -1,6 +1,7 @@
 """Pieces that several pages draw. Text from users and models goes through st.text, st.code or `markup`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 from itertools import count
 from zoneinfo import ZoneInfo
@@ -118,7 +119,8 @@ def trend_link(workload_id: str | None) -> None:
 
 def run_label(run: Run) -> str:
     """A run in a menu. It ends with a part of the id, since two runs may differ in nothing else."""
-    parts = (run.benchmark, when(run.started_at or run.queued_at), words.setup(run))
+    moment = when(run.started_at or run.queued_at)
+    parts = (run.benchmark, run.hardware, moment, words.setup(replace(run, hardware=None)))  # a menu cuts the end
     return " · ".join(filter(None, (*parts, "excluded" if run.exclusion else "", run.run_id[-6:])))
 
 
