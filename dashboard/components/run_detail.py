@@ -75,9 +75,15 @@ def _actions(run: Run) -> None:
             return
         if run.retried_as:
             widgets.run_link(run.retried_as, "Open the next attempt")
-        if run.origin != "import":
+        if run.origin != "import" and may_change() and client().read(run_form.is_undeclared, client().config(), run):
+            help = (
+                "It names an address, a folder or a file that the config does not declare. Declare that, or use the "
+                "command under Settings and facts."
+            )
+            st.button("Run again", "again", help, icon=":material/play_arrow:", disabled=True)
+        elif run.origin != "import":
             widgets.start_button("Run again", client().read(run_form.repeating, client().config(), run), "again")
-        schedule_form.offer(run)
+            schedule_form.offer(run)
         if run.exclusion:
             widgets.change_button("Put back on the trends", lambda: client().exclude(run.run_id, None))
         elif run.workload_id and may_change():

@@ -60,6 +60,20 @@ def _is_run_of(benchmark: RunRequest, request: RunRequest, start: RunRequest, co
     return False
 
 
+def is_undeclared(db: Database, config: Config, run: Run) -> bool:
+    """Whether the run named an address, a folder or a file that a page may not name."""
+    try:
+        settings = real_settings(db, config, run.settings)
+        values = checked(replace(RunRequest.repeating(run), settings=settings), config)
+    except InputError:  # starting it will say why it cannot
+        return False
+    try:
+        require_allowed(db, config, load_suite(run.suite, settings).settings, values)
+    except InputError:
+        return True
+    return False
+
+
 def require_allowed(db: Database, config: Config, settings_class: type, settings: dict[str, Any]) -> None:
     """Raises InputError if the settings name a file, an address or a key that the config does not declare."""
     require_declared(settings_class, real_settings(db, config, settings), config.allowed_settings, config.uploads)

@@ -382,6 +382,11 @@ def test_an_excluded_run_is_put_back(db):
     assert runs.find(db, run_id).exclusion is None
 
 
+def test_a_run_that_a_page_may_not_repeat_does_not_offer_that(db, tmp_path):
+    app = page("runs", run=store_run(db, model=str(tmp_path)).run_id)
+    assert [each.disabled for each in app.button if each.label in ("Run again", "Save the schedule")] == [True]
+
+
 def test_a_branchs_run_is_run_again_on_its_branch_and_under_its_name(db):
     run = store_run(db, branch="feature", marks={"benchmark": "nightly"}, timeout_s=600)
     press(page("runs", run=run.run_id), "Run again")

@@ -1,7 +1,6 @@
 """The strategy of a bisection: it measures the two ends to see what is worse, and then searches between them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from itertools import pairwise
@@ -9,10 +8,8 @@ from typing import Any
 
 from bench.analysis.step_search import StepSearch
 from bench.experiments.bisect import symptoms
-from bench.experiments.bisect.finding import Bisection, Change, Reading
+from bench.experiments.bisect.evidence import Evidence, Turn
 from bench.experiments.bisect.searches import (
-    LEAST_SHARE,
-    WHOLE_SHARE,
     Answer,
     OutcomeSearch,
     Pairs,
@@ -23,15 +20,12 @@ from bench.experiments.bisect.searches import (
 from bench.experiments.bisect.symptoms import Shown, Symptom
 from bench.experiments.compare import rows
 from bench.experiments.strategy import Finished, Measure, Measured, WrongSetup
-from bench.regressions import causes
 from bench.runner.locks import Waiting
 from bench.scheduling.request import RunRequest
 from bench.spec.display import count
-from bench.spec.events import BUILD_SECONDS
-from bench.spec.prompt_text import differences_without_prompts, without_server_words
+from bench.spec.prompt_text import without_server_words
 from storage.records import Commit, Experiment, Run, Status
 
-MAX_LISTED = 100
 TRIES = 3  # failures in a row of a revision that has worked before, or whose runs get lost, until it counts as broken
 GIVE_UP_AFTER = 12  # revisions in a row that do not build or run
 WORTH_SEARCHING = 0.9  # the chance that the ends differ
@@ -52,20 +46,13 @@ class Plan:
     differences: dict[str, list[Any]] | None = None
 
 
-@dataclass(frozen=True)
-class _Run:
-    index: int  # of its revision
-    run: Run
-    shown: Shown | None  # None if it failed
-
-
 class Bisect:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._plan = experiment, Plan(**experiment.plan)
         self._commits = [Commit(**each) for each in self._plan.revisions]
         self._indices = {commit.hash: index for index, commit in enumerate(self._commits)}
         self._last = len(self._commits) - 1
-        self._runs: list[_Run] = []
+        self._runs: list[Turn] = []
         self._good: Measured | None = None  # the first run of the good end
         self._failures: Counter[int] = Counter()  # in a row, by revision
         self._skipped: list[int] = []
@@ -83,7 +70,7 @@ class Bisect:
             return self._conclude(step)
         if len(self._runs) >= self._plan.max_runs:
             return self._conclude(self._best_answer(), "The runs ran out before the end. Raise --max-runs.")
-        found, commit = self._finding(self._best_answer()), self._commits[step.index]
+        found, commit = self._evidence().finding(self._best_answer()), self._commits[step.index]
         left = len(found.candidates) or self._last
         message = (
             f"Run {len(self._runs) + 1} of at most {self._plan.max_runs}, {count(left, 'revision')} left: "
@@ -101,7 +88,7 @@ class Bisect:
         shown = Shown.of(measured, self._good) if is_good and self._good else None
         if shown and self._symptom and self._symptom.value(shown) is None:
             shown = None
-        self._runs.append(_Run(index, run, shown))
+        self._runs.append(Turn(index, run, shown))
         if run.status == "cancelled":
             self._step = self.give_up("cancelled", "One of its runs was cancelled.")
         elif not shown:
@@ -120,7 +107,9 @@ class Bisect:
         return None
 
     def give_up(self, status: Status, reason: str) -> Finished:
-        return Finished(None, asdict(replace(self._finding(self._best_answer()), error=reason)), status, reason)
+        return Finished(
+            None, asdict(replace(self._evidence().finding(self._best_answer()), error=reason)), status, reason
+        )
 
     @property
     def _usable(self) -> list[int]:
@@ -221,97 +210,10 @@ class Bisect:
         return self._search.best_answer(self._usable) if self._search else Answer(None)
 
     def _conclude(self, answer: Answer, *warnings: str) -> Finished:
-        notes = list(warnings)
-        if slide := self._as_slide(answer):
-            answer = slide
-            notes.append("It got worse little by little, and no single revision is shown to be worse than its parent.")
-        found = self._finding(answer)
-        if answer.is_erratic:
-            notes.append("Runs of one revision gave different outcomes, so single runs cannot place the change.")
-        if disturbed := sum(each.run.disturbed for each in self._runs):
-            notes.append(f"Other work disturbed {disturbed} of the {len(self._runs)} runs.")
-        if not answer.span:
-            found = replace(found, verdict="not reproduced", differences=self._differences())
-        elif answer.is_confirmed and len(found.candidates) == 1:
-            found = replace(found, verdict="found", culprit=found.candidates[0])
-        else:
-            found = replace(found, verdict="range")
-        return Finished(found.verdict, asdict(replace(found, warnings=notes)))
+        found = self._evidence().conclusion(answer, warnings)
+        return Finished(found.verdict, asdict(found))
 
-    def _as_slide(self, answer: Answer) -> Answer | None:
-        """Halving finds where a rate passes its halfway mark. If that is no step, this range has most of the change."""
-        symptom = self._symptom
-        if not (symptom and symptom.metric and symptom.metric.judge == "rate" and answer.is_confirmed and answer.span):
-            return None
-        (good, bad), first = answer.span, self._first_runs()
-        values = {index: symptom.value(shown) or 0.0 for index, (_, shown) in first.items()}
-
-        def share(a: int, b: int) -> float:
-            return (values[b] - values[a]) / (values[self._last] - values[0])
-
-        if share(good, bad) >= LEAST_SHARE or symptom.contrast([(first[good][1], first[bad][1])]).verdict == "worse":
-            return None
-        spans = ((a, b) for a in first for b in first if a <= good and bad <= b and share(a, b) >= WHOLE_SHARE)
-        a, b = min(spans, key=lambda span: span[1] - span[0])
-        return Answer((a, b), False, [(first[a][0], first[b][0])])
-
-    def _first_runs(self) -> dict[int, tuple[int, Shown]]:
-        """By revision: the number of its first run that worked, and what that showed."""
-        return {each.index: (number, each.shown) for number, each in [*enumerate(self._runs)][::-1] if each.shown}
-
-    def _differences(self) -> dict[str, list[Any]]:
-        """Apart from the commit: what differed across the alert, or else between the two ends."""
-        ends = {each.index: each.run for each in self._runs if each.shown and each.index in (0, self._last)}
-        own = causes.differences(ends[0], ends[self._last]) if len(ends) == 2 else {}
-        found = differences_without_prompts(own if self._plan.differences is None else self._plan.differences)
-        return {name: sides for name, sides in found.items() if name != "commit"}
-
-    def _finding(self, answer: Answer) -> Bisection:
-        hashes, (good, bad) = [each.hash for each in self._commits], answer.span or (0, 0)
-        found = Bisection(
-            self._experiment.benchmark,
-            hashes[0],
-            hashes[-1],
-            self._experiment.experiment_id,
-            candidates=hashes[good + 1 : bad + 1],
-            commits=self._commits[good + 1 : bad + 1][:MAX_LISTED],
-            parent=hashes[good] if answer.span else None,
-            skipped=[hashes[index] for index in sorted(self._skipped)],
-            runs=len(self._runs),
-            builds=sum(BUILD_SECONDS in each.run.facts for each in self._runs),
-        )
-        if not (symptom := self._symptom or (self._likeliest()[0] if self._suspects else None)):
-            return found
-        metric = symptom.metric
-        return replace(
-            found,
-            metric=symptom.key[0],
-            label=metric.label if metric else symptom.key[0],
-            at=symptom.key[1],
-            unit=metric.unit if metric else "",
-            is_check=not metric,
-            change=self._change(symptom, answer.pairs if answer.span else self._ends.runs),
-            other_steps=[[hashes[a], hashes[b]] for a, b in (*answer.other_steps, *self._other_outcomes(answer))],
-            readings=[
-                Reading(
-                    each.run.run_id, each.index, hashes[each.index], symptom.value(each.shown) if each.shown else None
-                )
-                for each in self._runs
-            ],
-        )
-
-    def _change(self, symptom: Symptom, numbers: Sequence[tuple[int, int]]) -> Change | None:
-        both = ((self._runs[good].shown, self._runs[bad].shown) for good, bad in numbers)
-        pairs = [(good, bad) for good, bad in both if good and bad and None not in map(symptom.value, (good, bad))]
-        if not pairs or (found := symptom.contrast(pairs)).before is None or found.after is None:
-            return None
-        return Change(found.before, found.after, found.low, found.high, len(pairs))
-
-    def _other_outcomes(self, answer: Answer) -> list[tuple[int, int]]:
-        """The stretches beside the culprit over which the outputs also got worse."""
-        symptom = self._symptom
-        if not symptom or symptom.is_timing or not answer.is_confirmed or not answer.span:
-            return []
-        first = {index: shown for index, (_, shown) in self._first_runs().items()}
-        beside = (0, answer.span[0]), (answer.span[1], self._last)
-        return [(a, b) for a, b in beside if symptom.contrast([(first[a], first[b])]).verdict == "worse"]
+    def _evidence(self) -> Evidence:
+        symptom = self._symptom or (self._likeliest()[0] if self._suspects else None)
+        known = self._runs, self._skipped, symptom, self._ends.runs, self._plan.differences
+        return Evidence(self._experiment, self._commits, *known)
