@@ -220,7 +220,7 @@ def test_a_viewers_pages_have_no_control_that_changes_anything(home):
             state.bind(service, has_login=has_login)
             return {button.label for name, query in views for button in pages.page(name, **query).button}
 
-        assert buttons(True) <= {"Run the query", "Make the report"}
+        assert buttons(True) <= {"Run the query", "Make the report", "Download the report"}
         assert {"Cancel", "Run now", "Pause", "Acknowledge", "Exclude", "Queue the run"} <= buttons(False)
 
 

@@ -67,7 +67,8 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
             for _ in range(NIGHTS):
                 assert scheduled_run(service).status == "succeeded"
             commit(code, "Tidy")
-            broken = commit(code, "Forget a bracket", server_py="print(")
+            commit(code, "Tidy more")
+            broken = commit(code, "Forget a bracket", server_py="print(")  # in the middle, where the search begins
             commit(code, "Mend it", server_py=SERVER.format(0.02))
             culprit = commit(code, "Wait <b>longer</b>", server_py=SERVER.format(0.07))
             commit(code, "Tidy again")
@@ -85,7 +86,7 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
             card = page("alerts", alert=incident.incident_id)
             kinds = [(each.kind, each.verdict) for each in client_of(service).experiments()]
     assert kinds == [("bisection", "found"), ("comparison", "worse")]
-    assert "5 commits came with it" in receiver.received[0]["message"]
+    assert "6 commits came with it" in receiver.received[0]["message"]
     assert "Wait <b>longer</b> (test)" in notice["message"].replace("\u200b", "")
     assert f"diff: https://git.example/team/server/commit/{culprit}" in notice["message"]
     assert f"skipped: {broken[:12]}" in notice["message"]

@@ -37,7 +37,7 @@ def test_a_run_can_be_read_again(client, run):
 
 
 def test_runs_are_listed_by_a_search(client, run):
-    assert [(each.run_id, each.labels) for each in client.runs(search='"pr"')] == [(run.run_id, {"pr": "7"})]
+    assert [(each.run_id, each.labels) for each in client.runs(search="pr=7")] == [(run.run_id, {"pr": "7"})]
     assert client.runs(benchmark="another") == []
 
 

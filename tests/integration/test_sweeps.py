@@ -14,7 +14,6 @@ from bench.engines.servers.traffic import poisson_arrivals
 from bench.history.highest_load import capacities
 from bench.runner.outcome import Outcome
 from bench.scheduling.request import RunRequest
-from bench.spec import registry
 from bench.spec.errors import RunError
 from storage.queries import alerts
 from storage.records import Check, Result, Sample
@@ -248,7 +247,7 @@ def test_a_server_that_newly_falls_behind_raises_an_alert(db):
 
 def test_an_alert_on_goodput_without_limits_ends_with_its_series(db, monkeypatch):
     with monkeypatch.context() as earlier:  # when every goodput was judged
-        earlier.setattr(registry, "replace", lambda metric, **_: metric)
+        earlier.setattr("bench.spec.suite.replace", lambda metric, **_: metric)
         for night in range(12):
             store_night(db, night, [Result("goodput_per_s", 9 if night < 6 else 3, params={"concurrency": 1})])
     assert [alert.metric for alert in alerts.still_open(db)] == ["goodput_per_s"]

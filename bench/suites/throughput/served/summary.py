@@ -33,7 +33,8 @@ def summarise(settings: Settings, samples: Sequence[Sample]) -> Iterator[Finding
     loads = by_load(samples)
     unfinished = next((sample.params for sample in samples if sample.arm == OUT_OF_TIME), None)
     yield stayed_up(samples)
-    yield _in_time(unfinished)
+    if not gone_at(samples):
+        yield _in_time(unfinished)
     if settings.is_search:
         yield from _of_searches(settings, loads)
         return
