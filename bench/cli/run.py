@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Annotated
 
@@ -62,6 +62,8 @@ def show(place: Place, run_id: Annotated[str, argument("RUN", "a run's id")], as
 
 def requests_for(client: Client, target: str, settings: Mapping[str, str]) -> list[RunRequest]:
     """One request, or one for each cell of a matrix."""
+    with suppress(InputError):  # the usual case needs no catalogue, for which the database would be opened
+        return [client.request_for(target, settings)]
     offered = client.benchmarks()
     cells, names = offered.cells(target), [*offered.suites, *(each.name for each in offered.benchmarks)]
     if cells and (overridden := [axis for axis in cells[0].axes if axis in settings]):

@@ -210,7 +210,7 @@ def _child(
 def _feed(process: "subprocess.Popen[bytes]", job: Job) -> None:
     assert process.stdin is not None
     with contextlib.suppress(BrokenPipeError):  # it died at once, which its exit status will explain
-        process.stdin.write(job.to_json().encode() + b"\n")
+        process.stdin.writelines((job.to_json().encode(), b"\n"))
         process.stdin.flush()
 
 

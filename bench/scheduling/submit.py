@@ -16,7 +16,7 @@ from bench.runner import revisions
 from bench.runner.checkout import require_commit
 from bench.runner.spec import Resources, RunSpec, typed_settings
 from bench.scheduling.request import RunRequest
-from bench.spec.errors import InputError, RunError, at, unknown
+from bench.spec.errors import InputError, RunError, at, is_a_matrix, unknown
 from bench.spec.needs import EACH, Needs, stated_needs
 from bench.spec.placeholders import CHECKOUT
 from bench.spec.registry import load_suite, suite_names, suite_source
@@ -32,7 +32,7 @@ def expand(target: str, config: Config) -> RunRequest:
     if benchmark := config.benchmarks.get(target):
         return RunRequest(benchmark.suite, benchmark.name, benchmark.settings, needs=benchmark.needs)
     if cells := config.cells(target):
-        raise InputError(f"{target} is a matrix. Name one of its cells: {', '.join(cell.name for cell in cells)}.")
+        raise is_a_matrix(target, (cell.name for cell in cells))
     if target in suite_names():
         return RunRequest(target)
     raise unknown("suite or benchmark", target, [*suite_names(), *config.benchmarks])

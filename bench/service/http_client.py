@@ -24,7 +24,7 @@ from bench.service import records
 from bench.service.api.tokens import is_well_formed
 from bench.service.client import PAGE, Client, ExperimentRequest, ServiceGone
 from bench.service.records import ExperimentRecord, RunRecord, to_json
-from bench.spec.errors import Conflict, InputError, NotFound, RunError, unknown
+from bench.spec.errors import Conflict, InputError, NotFound, RunError, is_a_matrix, unknown
 from bench.spec.quantities import DEFAULT_MARGIN
 from bench.spec.secrets import TOKEN
 from storage.records import Alert, Experiment, ImportedFile, Incident, Merged, Run, SavedSchedule
@@ -95,8 +95,10 @@ class HttpClient(Client):
         """The service has the config, and checks the settings."""
         offered = self.benchmarks()
         needs = {each.name: each.needs for each in offered.benchmarks}
-        if target in needs or offered.cells(target):  # for a matrix, the service's refusal names the cells
-            return RunRequest(None, target, dict(settings), needs=needs.get(target, {}))
+        if target in needs:
+            return RunRequest(None, target, dict(settings), needs=needs[target])
+        if cells := offered.cells(target):
+            raise is_a_matrix(target, (cell.name for cell in cells))
         if target not in offered.suites:
             raise unknown("suite or benchmark", target, [*offered.suites, *needs])
         return RunRequest(target, settings=dict(settings))

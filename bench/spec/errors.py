@@ -49,6 +49,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {by_lower_case[close[0]]!r}? " if close else ""
 
 
+def is_a_matrix(name: str, cells: Iterable[str]) -> InputError:
+    return InputError(f"{name} is a matrix. Name one of its cells: {', '.join(cells)}.")
+
+
 def unknown(what: str, name: str, known: Collection[str]) -> InputError:
     choices = f"Choose from: {', '.join(known)}." if known else "There are none."
     return InputError(f"unknown {what} {name!r}. {suggestion(name, known)}{choices}")

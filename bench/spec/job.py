@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench.spec.errors import RunError
-from bench.spec.series import digest
+from bench.spec.series import digest_of_list
 
 PROTOCOL = 1
 UNSENT = "unsent"  # in a row of an input: the names of what the file has there, and no run uses
@@ -30,7 +30,7 @@ class Job:
     def input_hashes(self) -> dict[str, str]:
         """A hash of each input, for the series key. Fields that no run uses are left out."""
         return {
-            name: digest([{key: value for key, value in row.items() if key not in _NOT_CONTENT} for row in rows])
+            name: digest_of_list({key: value for key, value in row.items() if key not in _NOT_CONTENT} for row in rows)
             for name, rows in self.inputs.items()
         }
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bench.spec.settings import Role, declared
@@ -12,6 +12,15 @@ from storage.records import Params
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def digest_of_list(items: Iterable[object]) -> str:
+    """The `digest` of a list of them, without that list or its text in memory."""
+    total, encode = hashlib.sha256(b"["), json.JSONEncoder(sort_keys=True).encode
+    for place, item in enumerate(items):
+        total.update(f"{', ' if place else ''}{encode(item)}".encode())
+    total.update(b"]")
+    return total.hexdigest()[:16]
 
 
 def workload_identity(

@@ -66,6 +66,7 @@ def main(events_fd: int, cache_dir: Path) -> None:
         machine.be_first_to_go()
         try:
             job = Job.from_json(job_line)
+            del job_line  # with a large trace, it is tens of megabytes
             with confined(emit) if job.confined else nullcontext():
                 measure(job, cache_dir, emit)
         except Exception as error:
