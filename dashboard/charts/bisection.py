@@ -30,7 +30,12 @@ def bisection_chart(found: Bisection) -> Chart | None:
         side = "measured" if parent is None else side
         rows.append({"name": name, "value": value, "side": side, "words": y.words(value), "run": each.run_id})
         values.setdefault(name, []).append(value)
-    x = alt.X("name:N", sort=list(values), title="Revision, counted from the good one", axis=alt.Axis(labelAngle=-40))
+    x = alt.X(
+        "name:N",
+        sort=list(values),
+        title="Revision, counted from the good one",
+        axis=alt.Axis(labelAngle=-40, labelOverlap=False),
+    )
     sides = [side for side in _COLOURS if any(row["side"] == side for row in rows)]
     colour = alt.Color(
         "side:N",
@@ -48,4 +53,4 @@ def bisection_chart(found: Bisection) -> Chart | None:
         dots.encode(x=x, y=alt.Y("value:Q", **y.options()), color=colour, tooltip=tips),
         medians.mark_tick(color=GREY, thickness=2, size=24).encode(x=x, y=alt.Y("value:Q", **y.options())),
     ]
-    return titled(layers, f"{found.label} by revision", [found.at, "a dot is a run, and a bar their median"], 240)
+    return titled(layers, f"{found.label} by revision", [found.at], 240)

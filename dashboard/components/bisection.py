@@ -30,7 +30,8 @@ def show_finding(finding: dict[str, Any]) -> None:
     if found.differences:
         st.text("These differ instead:")
         widgets.html(tables.differences(found.differences))
-    st.caption(f"{count(found.runs, 'run')} and {count(found.builds, 'build')}.")
+    key = " A dot is a run, and a bar is a revision's median." if found.readings else ""
+    st.caption(f"{count(found.runs, 'run')} and {count(found.builds, 'build')}.{key}")
 
 
 def show_commits(commits: Sequence[Commit], total: int) -> None:
