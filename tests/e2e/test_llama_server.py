@@ -20,7 +20,7 @@ from bench.spec.events import Fact, Resolved
 from bench.spec.servers import Server
 from storage.records import Check, Detail, Sample
 from tests.support.gguf_file import write_gguf
-from tests.support.helpers import details, events_of, inferwatch, only, result, warnings
+from tests.support.helpers import details, events_of, eventually, inferwatch, only, result, warnings
 from tests.support.loads import shop_talks, write_rows
 
 PROGRAM = shutil.which("llama-server")
@@ -82,6 +82,7 @@ def f16_server(f16_gguf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("f16")
     declared = Server(name="f16", launch=command(f16_gguf))
     with closing(RunServers([declared], Environment(), [], folder / "log", [])) as host:
+        eventually(lambda: "server is listening" in (folder / "log").read_text())  # no run waits for one not launched
         yield replace(host.servers[0], launch="")  # it is running: as its own reference, it would wait for a restart
 
 
