@@ -73,6 +73,8 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
             culprit = commit(code, "Wait <b>longer</b>", server_py=SERVER.format(0.07))
             commit(code, "Tidy again")
             scheduled_run(service)
+            if not client_of(service).incidents():  # after so short a history, one slow run may pass for a spike
+                scheduled_run(service)
 
             def naming():
                 time.sleep(0.5)
@@ -80,7 +82,7 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
                 service.notify(now())
                 return [each for each in receiver.received if f"commit: {culprit}\n" in each["message"]]
 
-            (notice,) = eventually(naming, 400)
+            (notice,) = eventually(naming, 300)
             state.bind(service)
             (incident,) = client_of(service).incidents()
             card = page("alerts", alert=incident.incident_id)
