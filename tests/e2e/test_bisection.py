@@ -7,7 +7,6 @@ import pytest
 
 from dashboard import state
 from storage.queries import runs
-from storage.records import now
 from tests.support.helpers import (
     client_of,
     configured,
@@ -78,8 +77,6 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
 
             def naming():
                 time.sleep(0.5)
-                service.watch(now())
-                service.notify(now())
                 return [each for each in receiver.received if f"commit: {culprit}\n" in each["message"]]
 
             (notice,) = eventually(naming, 300)
