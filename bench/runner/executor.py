@@ -147,6 +147,8 @@ def _measure(
         if host and spec.keep_server and ending and ending.status == "succeeded" and host.can_be_kept:
             stopping.pop_all()
             kept.keep(spec, host)
+    if host:  # the run may have ended before the server's supervisor did
+        death = death or host.death()
     if death and ending and ending.status == "succeeded":
         events.append(Caution(death))
     elif death and not cancel.is_set():

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.measure.machine import cpu_name, gpu_names
 from bench.runner import logs
 from bench.runner.gpus import Gpu, server_variables, visible
-from bench.runner.supervisor import STOP_FAILED, Order, last_lines, move_log, supervised
+from bench.runner.supervisor import COMMAND_FAILED, STOP_FAILED, Order, last_lines, move_log, supervised
 from bench.spec.environments import Environment
 from bench.spec.events import Caution, Event, Fact, Resolved, SwitchServer
 from bench.spec.servers import Server
@@ -45,6 +45,7 @@ class RunServers:
         self._secrets = secrets
         self._environment, self._gpus, self._log, self._events = environment, gpus, log, events
         self._running: tuple[Server, subprocess.Popen[bytes]] | None = None
+        self._death: str | None = None  # of a server that was found dead as it was being stopped
         self._supervisor = ExitStack()
         self._preamble = "" if keep_text else SILENCE
         with ExitStack() as probes:  # open together, so that they get different ports
@@ -97,11 +98,15 @@ class RunServers:
         if self._running and self._running[1].returncode == STOP_FAILED:
             name = self._running[0].name
             self._events.append(Caution(f"Stopping {name} failed, so it may still be running. See the log."))
+        if self._running and self._running[1].returncode == COMMAND_FAILED:
+            self._death = self._death or self.death()
         self._running = None
 
     def death(self) -> str | None:
-        """Why the run cannot go on, if a server that we launched has gone."""
-        if not self._running or self._running[1].poll() is None:
+        """What to tell the user, if the server that we launched has gone. After `close`, also of an earlier one."""
+        if not self._running:
+            return self._death
+        if self._running[1].poll() is None:
             return None
         name, ending = self._running[0].name, last_lines(self._log, PREFIX) if self._log.exists() else ""
         return f"The server {name} stopped by itself. Check its launch command. Its log ends:\n{ending}"

@@ -140,20 +140,25 @@ def main() -> int:
     if sys.platform == "linux":  # orphans become our children, and not init's
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     started = Command(f"{FIRST_TO_GO}; {order.command}", order)
-    while not released.wait(0.05):
+
+    def has_ended() -> bool:
         # With a stop command, the first may only have started a container, and returned.
-        if (status := started.process.poll()) is not None and (status or not order.stop):
-            break
+        status = started.process.poll()
+        return status is not None and bool(status or not order.stop)
+
+    while not released.wait(0.05) and not has_ended():
+        pass
+    ended_by_itself = has_ended()  # also after a release: a run may notice a server's death sooner than we do
     stops = [Command(order.stop, order)] if order.stop else []
     stopped = all(stop.wait(STOP_SECONDS) == 0 for stop in stops)
     stopped &= _end_descendants(started.process.pid)
     for command in (started, *stops):
         command.copier.join(1)
-    if not released.is_set():
+    if ended_by_itself:
         _log(order, f"(The command exited with status {started.process.returncode}.)")
     if not stopped:
         return STOP_FAILED
-    return COMMAND_FAILED if started.process.returncode and not released.is_set() else 0
+    return COMMAND_FAILED if started.process.returncode and ended_by_itself else 0
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Declared servers: their limits, their launch and their end, through the real service."""
 
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -204,6 +206,16 @@ def test_the_log_of_a_server_that_died_is_not_passed_on(home):
         run = ended(service, submit(service))
     assert "my plan" in run.error
     assert without_server_words(run.error) == "The server s stopped by itself. Check its launch command."
+
+
+def test_a_death_that_its_supervisor_has_not_noticed_yet_is_told_after_closing(tmp_path):
+    declared = Server(name="s", launch="echo $$ > new; mv new pid; exec sleep 60 # {port}", folder=str(tmp_path))
+    with closing(RunServers([declared], Environment(), [], tmp_path / "log", [])) as host:
+        eventually((tmp_path / "pid").exists)
+        pid = int((tmp_path / "pid").read_text())
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not is_alive(pid))
+    assert "stopped by itself" in host.death()
 
 
 def test_a_launched_server_is_waited_for_logged_without_its_key_and_stopped(home, monkeypatch):
