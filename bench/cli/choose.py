@@ -17,8 +17,11 @@ from bench.spec.needs import parse_needs
 from bench.spec.prompt_text import without_server_words
 from bench.spec.quantities import DEFAULT_MARGIN
 
-_OPTION = "a server, a server's matrix, an environment, an address or KEY=VALUE; or several, in one pair of quotes"
-_SET = "a setting of each benchmark that has it; BENCHMARK.KEY is for one"
+_OPTION = (
+    "a deployment to measure: a server, an environment, an address or KEY=VALUE, or several of these in quotes; "
+    "a server's matrix stands for all of its variants; may be repeated"
+)
+_SET = "set a setting of every benchmark that has it; BENCHMARK.KEY sets it for one"
 
 
 def choose(
@@ -28,16 +31,33 @@ def choose(
     settings: Annotated[Pairs, option("--set", metavar="KEY=VALUE", help=_SET)] = None,
     margin: Margin = DEFAULT_MARGIN,
     metric: Metrics = None,
-    max_rounds: Annotated[int, option(metavar="N", help=f"(default: {DEFAULT_ROUNDS})")] = DEFAULT_ROUNDS,
+    max_rounds: Annotated[
+        int, option(metavar="N", help=f"the most rounds (default: {DEFAULT_ROUNDS})")
+    ] = DEFAULT_ROUNDS,
     max_time: MaxTime = None,
     worker: Worker = None,
     needs: Needs = None,
     output: Annotated[
-        str | None, option("-o", "--output", metavar="FILE", help="the page (default: a name with the experiment's id)")
+        str | None, option("-o", "--output", metavar="FILE", help="the HTML page (default: inferwatch-choice-ID.html)")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Measure several deployments in turns, and show their quality against their speed."""
+    """Measure quality against speed for several deployments.
+
+    Each round runs every option, in random order. It prints a table, and writes an HTML page that `report --choice ID`
+    can write again. Without `--option`, the options are the cells of the benchmark's matrix. A benchmark that has none
+    of the `--metric` metrics is judged by its usual ones. No service is needed.
+
+    Exit status: 0, also if some options fail; 1 if it was stopped, or a benchmark failed on every option.
+
+    `--json` prints `sentence` and `options`. Each option has `name`, `results`, `on_frontier`, `beaten_by`,
+    `failed_checks`, `error` and `run_ids`.
+
+    Examples:
+        inferwatch choose throughput accuracy --option http://localhost:8000 --option http://localhost:8001
+        inferwatch choose throughput fidelity --option dtype=float32 --option dtype=int8 -o choice.html
+        inferwatch choose chat --option "stable small" --option "nightly small"
+    """
     if output and (Path(output).is_dir() or not os.access(Path(output).parent, os.W_OK)):
         raise InputError(f"--output: {output} cannot be written. Name a file in a folder that exists.")
     common, wanted = pairs("--set", settings), parse_needs(pairs("--needs", needs))

@@ -13,17 +13,21 @@ from bench.spec.prompt_text import without_server_words
 from bench.spec.quantities import DEFAULT_MARGIN
 from storage.records import RUN_ID
 
-_VARIANT = "an environment, a server, an address, a benchmark or KEY=VALUE; may be repeated"
+_VARIANT = "an environment, a server, a benchmark, an http:// address, commit=REV or KEY=VALUE; repeat to combine"
 Variant = Annotated[Pairs, option(metavar="VARIANT", help=_VARIANT)]
-Margin = Annotated[str, option(metavar="PERCENT", help=f"what still counts as the same (default: {DEFAULT_MARGIN})")]
-MaxPairs = Annotated[int | None, option(metavar="N", help=f"the most rounds (default: {DEFAULT_PAIRS})")]
-MaxTime = Annotated[str | None, option(metavar="TIME", help="such as 30m; no round starts that would end later")]
+Margin = Annotated[
+    str, option(metavar="PERCENT", help=f"a change within this counts as the same (default: {DEFAULT_MARGIN})")
+]
+MaxPairs = Annotated[int | None, option(metavar="N", help=f"the most pairs of runs (default: {DEFAULT_PAIRS})")]
+MaxTime = Annotated[
+    str | None, option(metavar="TIME", help="a time limit, such as 30m; no round starts that would exceed it")
+]
 
 
 def compare(
     place: Place,
     target: Annotated[str, argument("BENCHMARK_OR_RUN", "a suite or a benchmark; or the baseline's run id")],
-    other: Annotated[str | None, argument("[RUN]", "the candidate's run id")] = None,
+    other: Annotated[str | None, argument("RUN", "the candidate's run id")] = None,
     baseline: Variant = None,
     candidate: Variant = None,
     settings: Settings = None,
@@ -35,7 +39,24 @@ def compare(
     needs: Needs = None,
     as_json: Json = False,
 ) -> int:
-    """Run two variants of a benchmark in turns, or judge two stored runs."""
+    """Compare two variants of a benchmark, or two stored runs.
+
+    It runs the baseline and the candidate in pairs until it has a verdict, and prints Markdown. `--set` applies to
+    both. For a share, such as accuracy, the margin is in percentage points. No service is needed. Ctrl-C cancels.
+
+    Exit status: 0 for `same`, `better` or `worse`; 3 for `no worse` or `inconclusive`; 1 if a run fails or the
+    candidate fails a check.
+
+    `--json` prints `verdict`, `passed`, `margin`, `pairs`, `error`, `failed_checks`, `warnings`, `not_judged` (metrics,
+    by reason), `differences`, `run_ids` and `rows`. Each row has `metric`, `at`, `verdict`, `counts` (whether it
+    affects the overall verdict), `baseline`, `candidate`, and the interval of the change, `change_low` and
+    `change_high`, in the metric's `unit`.
+
+    Examples:
+        inferwatch compare throughput --baseline http://localhost:8000 --candidate http://localhost:8001
+        inferwatch compare throughput --candidate dtype=bfloat16
+        inferwatch compare 20260330-020000-a1b2c3 20260331-020000-d4e5f6
+    """
     if not other and RUN_ID.fullmatch(target):
         raise InputError(f"name a second run, or use `inferwatch check --run {target}`.")
     request = _request(
@@ -49,9 +70,9 @@ def compare(
 
 def check(
     place: Place,
-    target: Annotated[str | None, argument("[BENCHMARK]", "a suite or a benchmark")] = None,
+    target: Annotated[str | None, argument("BENCHMARK", "a suite or a benchmark")] = None,
     run: Annotated[
-        str | None, option(metavar="ID", help="judge this stored run against main's history instead")
+        str | None, option(metavar="ID", help="measure nothing, and judge this stored run against main's history")
     ] = None,
     baseline: Variant = None,
     candidate: Variant = None,
@@ -64,7 +85,19 @@ def check(
     needs: Needs = None,
     as_json: Json = False,
 ) -> int:
-    """The gate for CI: exit 1 if the candidate is worse."""
+    """Gate a change in CI: fail if the candidate is worse.
+
+    It measures and prints as `compare` does, also with `--json`, but stops as soon as the candidate is shown to be no
+    worse.
+
+    Exit status: 0 for `same`, `better` or `no worse`; 1 for `worse`, a failed run, or a check that the candidate fails;
+    3 for `inconclusive`.
+
+    Examples:
+        inferwatch check chat --baseline commit=main --candidate commit=HEAD --max-time 30m
+        inferwatch check chat --candidate nightly --metric default --metric ttft_p95_ms=20%
+        inferwatch check --run 20260331-020000-a1b2c3
+    """
     if bool(run) == bool(target):
         raise InputError("give either a benchmark with --baseline and --candidate, or --run ID.")
     name = target or ""

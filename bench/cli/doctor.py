@@ -11,10 +11,21 @@ from storage.errors import StorageError
 
 def doctor(
     place: Place,
-    target: Annotated[str | None, argument("[SUITE_OR_BENCHMARK]", "check only this (default: everything)")] = None,
+    target: Annotated[str | None, argument("SUITE_OR_BENCHMARK", "check only this (default: everything)")] = None,
     settings: Settings = None,
 ) -> int:
-    """Check the config, the servers and access to models, without a run."""
+    """Check the config, GPUs, servers and models, without a run.
+
+    It also checks environments, notification targets and input files. It generates, prepares, launches and sends
+    nothing, and uses this shell's environment variables. With only `--set`, it checks a `throughput` run. With
+    `--service`, it checks only that service.
+
+    Exit status: 1 if it finds a problem.
+
+    Examples:
+        inferwatch doctor
+        inferwatch doctor --set url=localhost:8000
+    """
     from bench.cli import diagnosis
 
     if place.service:

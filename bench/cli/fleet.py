@@ -20,15 +20,33 @@ _FILE = "worker-credentials.json"
 def credentials(
     place: Place,
     address: Annotated[
-        str | None, option(metavar="HOST[:PORT]", help="where they reach it; needed the first time")
+        str | None,
+        option(
+            metavar="HOST[:PORT]", help="where workers reach the service; required the first time (default port: 8786)"
+        ),
     ] = None,
     listen: Annotated[
-        str | None, option(metavar="HOST[:PORT]", help="where it listens (default: every interface)")
+        str | None,
+        option(
+            metavar="HOST[:PORT]",
+            help="where the service listens (default: every interface, or loopback for a loopback address)",
+        ),
     ] = None,
-    renew: Annotated[bool, option("--renew", help="lock out every worker with an earlier file")] = False,
-    output: Annotated[str, option("-o", "--output", metavar="FILE", help=f"default: {_FILE}")] = _FILE,
+    renew: Annotated[
+        bool, option("--renew", help="revoke all earlier files at once; one alone cannot be revoked")
+    ] = False,
+    output: Annotated[
+        str, option("-o", "--output", metavar="FILE", help=f"the file to write (default: {_FILE})")
+    ] = _FILE,
 ) -> None:
-    """Write the file with which workers join this service."""
+    """Write the credentials file with which workers join this service.
+
+    Run it on the service's machine, whether or not the service is running. One file serves any number of workers, for
+    ten years. Keep it secret: whoever has it can run code on the service and on its workers.
+
+    Examples:
+        inferwatch credentials --address bench.example.com
+    """
     home, file = place.this_machine("credentials").home, Path(output).expanduser()
     require_extra()
     from bench.scheduling.remote.credentials import Credentials, for_service, for_worker, host_and_port, with_address
@@ -57,14 +75,21 @@ def credentials(
 
 def worker(
     place: Place,
-    file: Annotated[str, argument("FILE", "what `inferwatch credentials` wrote there")],
-    name: Annotated[str | None, option(help="default: this machine's")] = None,
+    file: Annotated[str, argument("FILE", "the file that `inferwatch credentials` wrote")],
+    name: Annotated[str | None, option(help="the worker's name (default: the host name)")] = None,
     gpus: Annotated[
-        str | None, option(metavar="0,1", help="those that runs may use, by index; or none (default: all)")
+        str | None, option(metavar="0,1", help="the GPUs that runs may use, by index; or none (default: all)")
     ] = None,
-    tag: Annotated[Pairs, option(help="for benchmarks to ask for; may be repeated")] = None,
+    tag: Annotated[Pairs, option(help="a tag that benchmarks can require in `needs`; may be repeated")] = None,
 ) -> None:
-    """Take runs from a service on another machine."""
+    """Join a service on another machine, and execute its runs.
+
+    Both need the same release of Inferwatch, with the extra `fleet`. The worker connects outwards over mutual TLS, so
+    it needs no open port, and it reconnects by itself. Ctrl-C or SIGTERM puts its runs back in the queue.
+
+    Examples:
+        inferwatch worker worker-credentials.json --name gpu-1 --gpus 0,1 --tag quiet
+    """
     home = place.this_machine("worker").home
     require_extra()
     from bench.runner.gpus import find_gpus
@@ -90,10 +115,18 @@ def worker(
 
 def workers(
     place: Place,
-    forget: Annotated[str | None, option(metavar="NAME", help="one that is away for good")] = None,
+    forget: Annotated[str | None, option(metavar="NAME", help="forget a worker that has left for good")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the service's workers."""
+    """List the service's workers.
+
+    `--json` prints a list. Each worker has `name`, `cpu`, `memory_gb`, `gpus`, `gpu_problems`, `tags`, `kinds` of
+    hardware, `version`, `is_local`, `away_since`, and the ids of the runs that it is `running`.
+
+    Examples:
+        inferwatch workers
+        inferwatch workers --forget gpu-1
+    """
     client = place.client()
     if forget:
         client.forget_worker(forget)

@@ -17,7 +17,7 @@ from bench.spec.quantities import DEFAULT_MARGIN, parse_days
 from storage.records import now
 from storage.scratch import scratch_folder
 
-File = Annotated[str | None, argument("[FILE]", "default: a name with the time in it")]
+File = Annotated[str | None, argument("FILE", "the file to write (default: a name with the time in it)")]
 Force = Annotated[bool, option("--force", help="replace the file if it exists")]
 Since = Annotated[str | None, option("--from", metavar="DAY", help="the first day, such as 2026-03-01")]
 Until = Annotated[str | None, option("--to", metavar="DAY", help="the last day, in the config's timezone")]
@@ -26,9 +26,16 @@ Until = Annotated[str | None, option("--to", metavar="DAY", help="the last day, 
 def sql(
     place: Place,
     query: Annotated[str, argument("QUERY", "DuckDB SQL over views such as runs, results, samples and alerts")],
-    format: Annotated[Literal["table", "csv", "json"], option(help="default: table")] = "table",
+    format: Annotated[Literal["table", "csv", "json"], option(help="the output format (default: table)")] = "table",
 ) -> None:
-    """Query the history, read-only."""
+    """Query the history with read-only SQL.
+
+    No service is needed. Ctrl-C stops the query. If there are too many rows, the answer is cut, with a warning.
+
+    Examples:
+        inferwatch sql "SELECT started_at, metric, value FROM results WHERE is_point LIMIT 10"
+        inferwatch sql "SELECT * FROM alerts" --format csv
+    """
     answer = place.client().query(query)
     if format == "json":
         print_json([dict(zip(answer.columns, row, strict=True)) for row in answer.rows])
@@ -46,19 +53,30 @@ def report(
     since: Since = None,
     until: Until = None,
     compare: Annotated[
-        tuple[str, str] | None, option(metavar="RUN RUN", help="the ids of a baseline and a candidate, instead")
+        tuple[str, str] | None, option(metavar="RUN RUN", help="report on two runs: the baseline, then the candidate")
     ] = None,
-    choice: Annotated[str | None, option(metavar="ID", help="the id of an experiment of `choose`, instead")] = None,
-    margin: Annotated[str, option(help=f"of that comparison (default: {DEFAULT_MARGIN})")] = DEFAULT_MARGIN,
+    choice: Annotated[str | None, option(metavar="ID", help="report on this experiment of `choose`")] = None,
+    margin: Annotated[str, option(help=f"the margin for --compare (default: {DEFAULT_MARGIN})")] = DEFAULT_MARGIN,
     metric: Metrics = None,
     hourly_price: Annotated[
-        float | None, option(metavar="PRICE", help="of every machine (default: the config's)")
+        float | None,
+        option(metavar="PRICE", help="what any machine costs an hour (default: the config's hourly_price)"),
     ] = None,
     output: Annotated[
-        str | None, option("-o", "--output", metavar="FILE", help="default: a name with the days or the runs in it")
+        str | None,
+        option(
+            "-o", "--output", metavar="FILE", help="the file to write (default: a name with the days or the runs in it)"
+        ),
     ] = None,
 ) -> None:
-    """Write an HTML report of some days (by default the last week), of two runs, or of a choice."""
+    """Write an HTML report of a period, of two runs, or of a choice.
+
+    By default it covers the last 7 days. The report is one self-contained file, without prompts, outputs or logs.
+
+    Examples:
+        inferwatch report --from 2026-03-01 --to 2026-03-31
+        inferwatch report --compare 20260330-020000-a1b2c3 20260331-020000-d4e5f6 -o change.html
+    """
     request = ReportRequest(since, until, compare and [*compare], margin, hourly_price, metric, choice)
     print(write_report(place.client(), request, output))
 
@@ -75,15 +93,22 @@ def export(
     place: Place,
     file: File = None,
     format: Annotated[
-        Literal["parquet", "csv"] | None, option(help="default: by the file's name, else parquet")
+        Literal["parquet", "csv"] | None, option(help="the file format (default: by the file's name, else parquet)")
     ] = None,
-    benchmark: Annotated[Pairs, option(metavar="NAME", help="only this; may be repeated")] = None,
+    benchmark: Annotated[Pairs, option(metavar="NAME", help="export only this benchmark; may be repeated")] = None,
     since: Since = None,
     until: Until = None,
     no_raw: Annotated[bool, option("--no-raw", help="leave out samples and details")] = False,
     force: Force = False,
 ) -> None:
-    """Write the history as one Parquet or CSV file, which import reads."""
+    """Write the history as one Parquet or CSV file, which `import` reads.
+
+    Logs, the queue, notifications and schedules are not exported.
+
+    Examples:
+        inferwatch export history.parquet
+        inferwatch export chat.csv --benchmark chat --from 2026-03-01 --no-raw
+    """
     from storage.transfer import exporting
 
     client, name = place.client(), file or f"inferwatch-{now():%Y%m%d-%H%M%S}.{format or 'parquet'}"
@@ -109,7 +134,14 @@ def export(
 
 
 def backup(place: Place, file: File = None, force: Force = False) -> None:
-    """Write a consistent copy of the database, also while the service runs."""
+    """Write a consistent copy of the database, also while the service runs.
+
+    To restore it, stop the service, remove any inferwatch.duckdb.wal from the data directory, and put the copy there as
+    inferwatch.duckdb. Back up inferwatch.toml, masking.key, tokens.json, fleet.json and uploads/ yourself.
+
+    Examples:
+        inferwatch backup nightly.duckdb --force
+    """
     client = place.client()
     with _new_file(file or f"inferwatch-{now():%Y%m%d-%H%M%S}.duckdb", client, force=force) as partial:
         client.backup(partial)
@@ -117,10 +149,18 @@ def backup(place: Place, file: File = None, force: Force = False) -> None:
 
 def prune(
     place: Place,
-    keep_days: Annotated[int, option(metavar="N", help="runs younger than this keep theirs")],
+    keep_days: Annotated[int, option(metavar="N", help="leave the runs of the last N days untouched")],
     dry_run: DryRun = False,
 ) -> None:
-    """Remove old samples, details and logs; results stay."""
+    """Remove the samples, details and logs of old runs.
+
+    Results, checks, conclusions and alerts stay. So does everything of a pinned run, and of an alert's first run.
+    Uploads that no later run has used are removed. The database file does not shrink, but its space is reused. With
+    `keep_raw_days` in the config, the service prunes daily.
+
+    Examples:
+        inferwatch prune --keep-days 90 --dry-run
+    """
     gone = place.client().prune(parse_days("--keep-days", keep_days), dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
     print(f"{verb} {gone.samples:,} samples, {gone.details:,} details and the logs of {gone.runs:,} runs.")

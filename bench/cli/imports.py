@@ -12,44 +12,86 @@ from bench.spec.display import when
 from bench.spec.errors import InputError, at
 from storage.records import Better
 
-Unstated = Annotated[str | None, option(help="for a file that does not say")]
-
 
 def import_files(
     place: Place,
-    paths: Annotated[list[str] | None, argument("[FILE_OR_FOLDER]...")] = None,
-    date: Annotated[str | None, option(help="for a file that has none, such as 2026-03-31 or 2026-03-31T02:00")] = None,
-    timezone: Annotated[
-        str | None, option(metavar="ZONE", help="of times that have none (default: the config's)")
+    paths: Annotated[list[str] | None, argument("FILE_OR_FOLDER...", "folders are searched to any depth")] = None,
+    date: Annotated[
+        str | None,
+        option(
+            help="the run's date, such as 2026-03-31 or 2026-03-31T02:00; required for files that have none: "
+            "SGLang's, genai-perf's and llama-bench's Markdown"
+        ),
     ] = None,
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, option(help="for dates such as 03/04/2026")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, option(help="for numbers such as 1,234")] = None,
-    benchmark: Annotated[str | None, option(metavar="NAME", help="runs under another name have other series")] = None,
-    hardware: Unstated = None,
-    model: Unstated = None,
-    commit: Unstated = None,
-    branch: Unstated = None,
+    timezone: Annotated[
+        str | None, option(metavar="ZONE", help="the zone of times that state none, as vLLM's (default: the config's)")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, option(help="how to read an ambiguous date such as 03/04/2026")
+    ] = None,
+    decimal: Annotated[
+        Literal["point", "comma"] | None, option(help="the decimal mark, for an ambiguous number such as 1,234")
+    ] = None,
+    benchmark: Annotated[
+        str | None,
+        option(
+            metavar="NAME",
+            help="store under this name, with its own series (default: the file's, or its tool and model)",
+        ),
+    ] = None,
+    hardware: Annotated[str | None, option(help="the hardware, if the file does not state it")] = None,
+    model: Annotated[str | None, option(help="the model, if the file does not state it")] = None,
+    commit: Annotated[str | None, option(help="the commit, if the file does not state it")] = None,
+    branch: Annotated[
+        str | None, option(help="the branch, if the file does not state it; only main and master raise alerts")
+    ] = None,
     label: Annotated[
-        Pairs, option(metavar="KEY=VALUE", help="kept with each run, and named in an alert if it changed")
+        Pairs,
+        option(metavar="KEY=VALUE", help="store a label, such as a compile option; an alert names it if it changed"),
     ] = None,
     better: Annotated[
-        Pairs, option(metavar="METRIC=higher", help="or lower or neither, for a plain CSV that does not say")
+        Pairs,
+        option(
+            metavar="METRIC=higher",
+            help="whether higher or lower is better for a plain CSV's metric; neither raises no alerts",
+        ),
     ] = None,
     ignore: Annotated[
-        Pairs, option(metavar="FIELD", help="one that is no setting, and must not split a series")
+        Pairs, option(metavar="FIELD", help="keep this field or column as a fact, so that it does not split a series")
     ] = None,
     parameter: Annotated[
-        Pairs, option(metavar="COLUMN", help="one of a plain CSV that tells unlike work apart")
+        Pairs, option(metavar="COLUMN", help="give each value of this column of a plain CSV its own series")
     ] = None,
     new_series: Annotated[
-        bool, option("--new-series", help="go on if a known benchmark's results join no series")
+        bool, option("--new-series", help="import even if a known benchmark's results match none of its series")
     ] = False,
-    list_imports: Annotated[bool, option("--list", help="show the imports so far")] = False,
-    remove: Annotated[str | None, option(metavar="ID", help="take an import out again")] = None,
+    list_imports: Annotated[bool, option("--list", help="list earlier imports")] = False,
+    remove: Annotated[
+        str | None, option(metavar="ID", help="remove all that one import added, with its alerts")
+    ] = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> int:
-    """Take in other benchmark tools' results, a CSV, or an export."""
+    """Import other benchmark tools' results, a CSV file, or an export.
+
+    It reads the results of vLLM, SGLang, llama-bench, guidellm, AIPerf and genai-perf, and detects the format from the
+    content. Other files in a folder are skipped. Each file is imported whole or not at all, and importing it again adds
+    only what is new. If something is ambiguous, the error names the option to add.
+
+    Regressions are detected in imported results too. They are notified only if all that the file added for that
+    workload is under two days old, so a nightly job can import its own result.
+
+    Exit status: 2 if any file was refused. The others are still imported.
+
+    `--json` prints `import_id`, `skipped` and `files`. Each file has `file` and `error`; one that was read also has
+    `format`, `notes`, and the numbers of new `runs`, `results` and `series`.
+
+    Examples:
+        inferwatch import results/ --dry-run
+        inferwatch import results/ --hardware "8x H100" --timezone America/Los_Angeles
+        inferwatch import report.md --date 2026-02-05 --benchmark rocwmma --label flags=-DROCWMMA
+        inferwatch import --list
+    """
     if sum(map(bool, (paths, list_imports, remove))) != 1:
         raise InputError("give files or folders to import; or --list; or --remove ID.")
     # Before Arrow loads: its own allocator reserves 1 GB, which ulimit counts.

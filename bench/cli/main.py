@@ -15,6 +15,7 @@ import bench
 from bench.cli import bisect, compare, fleet, history, imports, run, serve, transcript
 from bench.cli.choose import choose
 from bench.cli.doctor import doctor
+from bench.cli.help import GroupWithHeadings, Help
 from bench.cli.options import Place, Serve, marked_as_text, with_place
 from bench.cli.terminal import tell
 from bench.cli.tools import generate, index, search
@@ -24,29 +25,38 @@ from storage.errors import StorageError
 if TYPE_CHECKING:
     from bench.service.local_client import Render
 
-COMMANDS: dict[str, Callable[..., int | None]] = {
-    "serve": serve.serve,
-    "run": run.run,
-    "show": run.show,
-    "compare": compare.compare,
-    "check": compare.check,
-    "choose": choose,
-    "bisect": bisect.bisect,
-    "sql": history.sql,
-    "report": history.report,
-    "doctor": doctor,
-    "import": imports.import_files,
-    "export": history.export,
-    "backup": history.backup,
-    "prune": history.prune,
-    "tokens": serve.tokens,
-    "health": serve.health,
-    "credentials": fleet.credentials,
-    "worker": fleet.worker,
-    "workers": fleet.workers,
-    "generate": generate,
-    "search": search,
-    "index": index,
+Commands = dict[str, Callable[..., int | None]]
+
+_TOOLS = "Tools"
+COMMANDS: dict[str, Commands] = {
+    "Everyday commands": {
+        "serve": serve.serve,
+        "run": run.run,
+        "show": run.show,
+        "doctor": doctor,
+    },
+    "Compare and decide": {
+        "compare": compare.compare,
+        "check": compare.check,
+        "choose": choose,
+        "bisect": bisect.bisect,
+    },
+    "History": {
+        "report": history.report,
+        "sql": history.sql,
+        "import": imports.import_files,
+        "export": history.export,
+        "backup": history.backup,
+        "prune": history.prune,
+    },
+    "Service and workers": {
+        "tokens": serve.tokens,
+        "health": serve.health,
+        "credentials": fleet.credentials,
+        "worker": fleet.worker,
+        "workers": fleet.workers,
+    },
+    _TOOLS: {"generate": generate, "search": search, "index": index},
 }
 
 
@@ -62,37 +72,48 @@ def _inferwatch(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="show the version")
     ] = False,
 ) -> None:
-    """Continuous benchmarking for LLM inference."""
+    """Continuous benchmarking for LLM inference.
+
+    `inferwatch COMMAND --help` explains a command. Results go to standard output, and progress to standard error. Exit
+    status: 0 success, 1 a failed run or check, 2 wrong input, 3 no verdict.
+
+    Examples:
+        inferwatch serve
+        inferwatch run throughput --set url=localhost:8000
+    """
 
 
 def _transcript(_place: Place) -> None:
-    """Compare, write and replay identity transcripts."""
+    """Compare, write and replay token-by-token transcripts.
+
+    A transcript is a greedy output with the top log-probabilities at each token. Use it to find where and why two
+    outputs diverge.
+
+    Examples:
+        inferwatch transcript compare chat.plain.json chat.speculative.json
+    """
 
 
 def build_app() -> typer.Typer:
-    app = _group(_inferwatch, COMMANDS, "Exit status: 0 success, 1 a failed run or check, 2 wrong input, 3 no verdict.")
-    actions: dict[str, Callable[..., int | None]] = {
-        "compare": transcript.compare,
-        "write": transcript.write,
-        "replay": transcript.replay,
-    }
-    app.add_typer(_group(_transcript, actions), name="transcript")
+    app = _group(_inferwatch, COMMANDS)
+    actions: Commands = {"compare": transcript.compare, "write": transcript.write, "replay": transcript.replay}
+    app.add_typer(_group(_transcript, {"Commands": actions}), name="transcript", rich_help_panel=_TOOLS)
     return app
 
 
-def _group(
-    callback: Callable[..., None], commands: dict[str, Callable[..., int | None]], epilog: str | None = None
-) -> typer.Typer:
+def _group(callback: Callable[..., None], by_heading: dict[str, Commands]) -> typer.Typer:
     group = typer.Typer(
+        cls=GroupWithHeadings,
         callback=with_place(callback),
-        epilog=epilog,
+        **Help.of(callback).for_typer(),
         add_completion=False,
         rich_markup_mode=None,  # plain text loads faster
         pretty_exceptions_enable=False,  # they would print local variables, which hold secrets
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for name, function in commands.items():
-        group.command(name, short_help=function.__doc__)(with_place(function))
+    for heading, commands in by_heading.items():
+        for name, function in commands.items():
+            group.command(name, rich_help_panel=heading, **Help.of(function).for_typer())(with_place(function))
     return group
 
 

@@ -37,23 +37,33 @@ def argument(metavar: str, help: str = "") -> Any:
 
 
 Pairs = list[str] | None
-Settings = Annotated[Pairs, option("--set", metavar="KEY=VALUE", help="a setting; a list is 1,2,4")]
+Settings = Annotated[
+    Pairs, option("--set", metavar="KEY=VALUE", help="set a setting; a list is 1,2,4; may be repeated")
+]
 Metrics = Annotated[
     Pairs,
-    option("--metric", metavar="NAME[=MARGIN]", help="judge only these; may be repeated; `default` adds the usual"),
+    option(
+        "--metric",
+        metavar="NAME[=MARGIN]",
+        help="judge only this metric, optionally with its own margin; may be repeated; "
+        "the name `default` keeps the usual metrics too",
+    ),
 ]
 Json = Annotated[bool, option("--json", help="print JSON")]
 DryRun = Annotated[bool, option("--dry-run", help="say what would happen, and change nothing")]
-Worker = Annotated[str | None, option("--worker", metavar="NAME", help="the worker to run it on")]
+Worker = Annotated[str | None, option("--worker", metavar="NAME", help="run on this worker")]
 Needs = Annotated[
-    Pairs, option("--needs", metavar="KEY=VALUE", help="of the worker: gpu, gpu_memory_gb, memory_gb, tags or hardware")
+    Pairs,
+    option(
+        "--needs", metavar="KEY=VALUE", help="require of the worker: gpu, gpu_memory_gb, memory_gb, tags or hardware"
+    ),
 ]
 
 _TEXT = "\0"  # which no argument can contain
 _PLACES = {
     "home": ("FOLDER", "the data directory (default: INFERWATCH_HOME, else the user's data folder)"),
     "config": ("FILE", "the config file (default: inferwatch.toml in the data directory)"),
-    "service": ("URL", "a service on another machine; its token is INFERWATCH_TOKEN"),
+    "service": ("URL", "use the service at this address, with the token in INFERWATCH_TOKEN"),
 }
 
 

@@ -23,16 +23,39 @@ def run(
     target: Annotated[str, argument("SUITE_OR_BENCHMARK", _TARGETS)],
     settings: Settings = None,
     commit: Annotated[
-        str | None, option(metavar="REV", help="the commit under test; an environment with `build` builds it")
+        str | None,
+        option(
+            metavar="REV",
+            help="the commit under test; it is built if the environment has `build`, "
+            "and otherwise must match any checkout",
+        ),
     ] = None,
-    branch: Annotated[str | None, option(help="its branch, which has series of its own (default: main)")] = None,
-    label: Annotated[Pairs, option(metavar="KEY=VALUE", help="a label to keep with the run")] = None,
+    branch: Annotated[
+        str | None, option(help="store the run under this branch, which raises no alerts (default: main)")
+    ] = None,
+    label: Annotated[Pairs, option(metavar="KEY=VALUE", help="store a label with the run; may be repeated")] = None,
     worker: Worker = None,
     needs: Needs = None,
-    everything: Annotated[bool, option("--all", help="print every result and check, and not a summary")] = False,
+    everything: Annotated[bool, option("--all", help="print every result and check, not only the summary")] = False,
     as_json: Json = False,
 ) -> int:
-    """Run a suite or a benchmark now, and store the results."""
+    """Run a suite or a benchmark now, and store the results.
+
+    It prints the main finding and the headline metrics. No service is needed; if one is running, the run goes through
+    its queue. The name of a matrix runs all of its cells. Ctrl-C cancels.
+
+    Exit status: 0 if the run succeeded and passed its checks, otherwise 1.
+
+    `--json` prints `run_id`, `benchmark`, `suite`, `status`, `error`, `exclusion`, `worker`, `hardware`, `attempt`,
+    `retried_as`, `experiment_id`, `conclusions`, `warnings`, `checks` and `results`, also for a failed run. Each result
+    has `metric`, `params`, `value`, `unit`, `ci_low`, `ci_high`, `n` and `series_id`. For a matrix, or with `--needs
+    hardware=each`, it prints a list of runs.
+
+    Examples:
+        inferwatch run throughput --set url=localhost:8000 --set concurrency=1,8,32
+        inferwatch run throughput --set url=localhost:8000 --set rate=auto --set max_ttft_ms=500
+        inferwatch run accuracy --set model=HuggingFaceTB/SmolLM2-360M-Instruct --set cases=40
+    """
     client, labels, wanted = place.client(), pairs("--label", label), parse_needs(pairs("--needs", needs))
     requests = [
         replace(each, labels=labels, commit=commit, branch=branch, worker=worker, needs=each.needs | wanted)
@@ -52,7 +75,13 @@ def run(
 
 
 def show(place: Place, run_id: Annotated[str, argument("RUN", "a run's id")], as_json: Json = False) -> None:
-    """Print every result and check of a stored run."""
+    """Print every result and check of a stored run.
+
+    `--json` prints the same fields as `run --json`.
+
+    Examples:
+        inferwatch show 20260331-020000-a1b2c3
+    """
     record = place.client().get_run(run_id)
     if as_json:
         print_json(record)

@@ -15,15 +15,28 @@ DEFAULT_PORT = 8501
 
 def serve(
     place: Place,
-    host: Annotated[str, option(help="any but loopback needs a token (default: 127.0.0.1)")] = "127.0.0.1",
-    port: Annotated[int | None, option(help="default: 8501, or a free one if that is taken")] = None,
+    host: Annotated[
+        str, option(help="the address to listen on; any but loopback requires tokens (default: 127.0.0.1)")
+    ] = "127.0.0.1",
+    port: Annotated[int | None, option(help="the port (default: 8501, or a free one if that is taken)")] = None,
     no_starter: Annotated[bool, option("--no-starter", help="do not queue or schedule the starter benchmarks")] = False,
-    require_token: Annotated[bool, option("--require-token", help="also on loopback, as behind a proxy")] = False,
+    require_token: Annotated[
+        bool, option("--require-token", help="require tokens on loopback too; use this behind a proxy")
+    ] = False,
     no_local_worker: Annotated[
-        bool, option("--no-local-worker", help="leave every run to the workers that join")
+        bool, option("--no-local-worker", help="run nothing on this machine, only on workers that join")
     ] = False,
 ) -> None:
-    """Start the scheduler, the dashboard and the API."""
+    """Start the scheduler, the dashboard and the API.
+
+    They share one port, and the address is printed. The first start writes the config file. Until that declares a
+    benchmark, the built-in starter benchmarks run at the first start and then every night at 02:00. Ctrl-C or SIGTERM
+    stops the service, and puts runs in progress back in the queue.
+
+    Examples:
+        inferwatch serve
+        inferwatch serve --port 8501 --require-token --no-local-worker
+    """
     from bench.config.load import write_first_config
     from bench.service.api.tokens import Keys, load_tokens
     from bench.service.service import Service
@@ -41,9 +54,18 @@ def serve(
 
 
 def tokens(
-    place: Place, renew: Annotated[bool, option("--renew", help="make new ones, for the service's next start")] = False
+    place: Place,
+    renew: Annotated[bool, option("--renew", help="make new tokens; they apply once the service restarts")] = False,
 ) -> None:
-    """Show the tokens with which people and programs sign in."""
+    """Show the tokens for the dashboard and the API.
+
+    The viewer token can read everything. The operator token can also start runs and change things.
+    INFERWATCH_VIEWER_TOKEN and INFERWATCH_TOKEN override them. `--renew` and a restart also sign every browser out.
+
+    Examples:
+        inferwatch tokens
+        inferwatch tokens --renew
+    """
     from bench.service.api.tokens import load_tokens
 
     for role, token in load_tokens(place.this_machine("tokens").home, renew=renew).items():
@@ -53,7 +75,13 @@ def tokens(
 
 
 def health(place: Place) -> None:
-    """Exit 0 if the service, or a worker of this data directory, is well."""
+    """Check that the service, or a worker on this machine, is healthy.
+
+    Exit status: 0 if it is, otherwise 1, with the reason.
+
+    Examples:
+        inferwatch health
+    """
     place.client().check_health()
     print("ok")
 
