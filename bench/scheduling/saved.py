@@ -9,6 +9,7 @@ from bench.scheduling.request import RunRequest
 from bench.scheduling.submit import resolve
 from bench.spec.errors import InputError, NotFound, unknown
 from bench.spec.needs import stated_needs
+from bench.spec.registry import load_suite
 from bench.spec.settings import as_json
 from storage.database import Database
 from storage.masking.masker import Masker, has_hash
@@ -23,7 +24,8 @@ def save(db: Database, config: Config, given: SavedSchedule, workers: Collection
     _check_name(given.name, config)
     line = Cron.parse(given.schedule, config.zone).line
     _refuse_secrets(db.masker, given.settings)
-    spec = resolve(RunRequest(given.suite, given.name, given.settings, needs=given.needs), config, "dashboard")
+    suite = load_suite(given.suite).name  # a request without one would stand for the schedule that is replaced
+    spec = resolve(RunRequest(suite, given.name, given.settings, needs=given.needs), config, "dashboard")
     if workers is not None and spec.needs.worker not in ("", *workers):
         raise unknown("worker", spec.needs.worker, workers or ["(none has joined)"])
     # The address of a declared server has become its name.

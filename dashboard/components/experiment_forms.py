@@ -83,7 +83,8 @@ def _bisection(config: Config) -> MakeRequest:
         for each in client().incidents()
         if alert_to_bisect(each)
     }
-    options, start = incidents | _targets(config), "bisection"
+    single = {name: label for name, label in _targets(config).items() if not config.cells(name)}
+    options, start = incidents | single, "bisection"
     target = _choose_target(options, next(iter(incidents), _first_target(config)))
     left, right = st.columns(2)
     hint = "The incident's own" if target in incidents else "A hash, a tag or a branch"
@@ -138,12 +139,13 @@ def _choice(config: Config) -> MakeRequest:
 class Form:
     purpose: str
     draw: Callable[[Config], MakeRequest]
+    menus: tuple[str, ...] = ("target",)
 
 
 FORMS = {
     CompareRequest.kind: Form("Is the candidate better or worse? The two are measured in turns.", _comparison),
     BisectRequest.kind: Form("Which commit made it worse? The commits between two are built and measured.", _bisection),
-    ChooseRequest.kind: Form("Which deployment is best? Every option is measured, in turns.", _choice),
+    ChooseRequest.kind: Form("Which deployment is best? Every option is measured, in turns.", _choice, ()),
 }
 
 
@@ -155,6 +157,7 @@ def show(kind: str) -> None:
         st.info("The viewers' token cannot start experiments.")
     elif st.button(f"Start the {kind}", type="primary"):
         try:
+            url_state.require_as_seen("worker", *FORMS[kind].menus)
             st.query_params["experiment"] = start_once(request())
         except (InputError, RunError) as error:
             widgets.notice("not started", "red", _in_labels(str(error)))

@@ -55,8 +55,7 @@ def card(shown: Described, refusal: str = "") -> None:
                     navigation.page("trends"), label="Trends", query_params=place, icon=":material/show_chart:"
                 )
                 widgets.run_link(run.run_id, "First run")
-            if request := _request_to_repeat(first, run):
-                widgets.start_button("Run again", request, f"again/{incident.incident_id}")
+            _run_again(first, run, f"again/{incident.incident_id}")
         if run:
             _evidence(group, run)
             incident_commits.show(incident, run)
@@ -68,12 +67,11 @@ def card(shown: Described, refusal: str = "") -> None:
             _triage(incident)
 
 
-def _request_to_repeat(alert: Alert, run: Run | None) -> RunRequest | None:
-    if run and run.origin == "import":
-        return None
+def _run_again(alert: Alert, run: Run | None, key: str) -> None:
     if run:
-        return RunRequest.repeating(client().read(runs.last_of_workload, str(run.workload_id)) or run)
-    return RunRequest(benchmark=alert.benchmark) if alert.benchmark in client().config().benchmarks else None
+        widgets.again_button(client().read(runs.last_of_workload, str(run.workload_id)) or run, key)
+    elif alert.benchmark in client().config().benchmarks:
+        widgets.start_button("Run again", RunRequest(benchmark=alert.benchmark), key)
 
 
 def _evidence(group: Sequence[Alert], run: Run) -> None:

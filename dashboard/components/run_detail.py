@@ -14,7 +14,7 @@ from bench.spec.settings import as_text
 from dashboard import navigation
 from dashboard.components import incident_lines, schedule_form, url_state, widgets
 from dashboard.components.experiment import show_experiment
-from dashboard.data import incidents, run_form, runs
+from dashboard.data import incidents, runs
 from dashboard.formatting import markup, tables, words
 from dashboard.state import client, may_change
 from dashboard.suite_views import findings
@@ -75,14 +75,7 @@ def _actions(run: Run) -> None:
             return
         if run.retried_as:
             widgets.run_link(run.retried_as, "Open the next attempt")
-        if run.origin != "import" and may_change() and client().read(run_form.is_undeclared, client().config(), run):
-            help = (
-                "It names an address, a folder or a file that the config does not declare. Declare that, or use the "
-                "command under Settings and facts."
-            )
-            st.button("Run again", "again", help, icon=":material/play_arrow:", disabled=True)
-        elif run.origin != "import":
-            widgets.start_button("Run again", client().read(run_form.repeating, client().config(), run), "again")
+        if widgets.again_button(run, "again"):
             schedule_form.offer(run)
         if run.exclusion:
             widgets.change_button("Put back on the trends", lambda: client().exclude(run.run_id, None))

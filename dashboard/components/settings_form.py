@@ -113,8 +113,9 @@ def _field(setting: Setting, value: Any, start: str) -> object:
         return st.checkbox(label, value, help=help, **typed.field(parameter, value, start))
     if setting.name in declarations:
         names, nothing = declarations[setting.name]
-        options = list(dict.fromkeys(["", *names, value]))
         kept = typed.field(parameter, value, start)
+        # A chosen name that has left the config stays, and is refused. Another would take its place unseen.
+        options = list(dict.fromkeys(["", *names, value, st.session_state.get(parameter, value)]))
         return st.selectbox(label, options, options.index(value), lambda name: name or nothing, help=help, **kept)
     if setting.choices and setting.many:
         return st.multiselect(label, setting.choices, [*value], help=help, **typed.field(parameter, [*value], start))

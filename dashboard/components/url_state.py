@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
+from bench.spec.errors import InputError
 from dashboard.components.failures import guarded
 
 T = TypeVar("T")
 
 _PREFIX = "linked/"  # of the controls' keys
+_MOVED = "moved/"  # before a menu's parameter: its label, if its value is not the one that the visitor last saw
 
 
 def _bound(parameter: str, value: object, *resets: str) -> dict[str, Any]:
@@ -71,9 +73,21 @@ def _one_of(parameter: str, options: Mapping[str, str], default: str | None = No
 
 
 def choice(label: str, parameter: str, options: Mapping[str, str], *resets: str, default: str | None = None) -> str:
-    bound = _bound(parameter, _one_of(parameter, options, default), *resets)
+    value = _one_of(parameter, options, default)
+    seen = st.session_state.get(_PREFIX + parameter, st.query_params.get(parameter, value))
+    st.session_state[_MOVED + parameter] = label if seen != value else ""
+    bound = _bound(parameter, value, *resets)
     chosen: str = st.selectbox(label, list(options), format_func=_distinct(options), **bound)
     return chosen
+
+
+def require_as_seen(*parameters: str) -> None:
+    """For a button that acts on those menus, once they are drawn. Raises InputError if one has moved by itself.
+
+    That happens when its option has gone, or its default has changed, while the page stood open.
+    """
+    for label in filter(None, (st.session_state.get(_MOVED + each) for each in parameters)):
+        raise InputError(f'"{label}" has changed since this page was drawn. Check the form, and press again.')
 
 
 def tabs(parameter: str, options: Mapping[str, str], *resets: str, default: str | None = None) -> str:

@@ -15,6 +15,7 @@ from dashboard import navigation
 from dashboard.charts.style import Chart, Spec, specification
 from dashboard.components.failures import drawing, guarded
 from dashboard.components.starting import submit_once
+from dashboard.data import run_form
 from dashboard.formatting import markup, words
 from dashboard.formatting.markup import Colour
 from dashboard.state import client, has_news, may_change
@@ -102,6 +103,21 @@ def start_button(label: str, request: RunRequest, key: str, *, follow: bool = Tr
             if follow:
                 open_run(run_id)
             st.rerun()
+
+
+def again_button(run: Run, key: str) -> bool:
+    """Queues the same work. Returns whether this visitor may."""
+    if run.origin == "import" or not may_change():
+        return False
+    if client().read(run_form.is_undeclared, client().config(), run):
+        help = (
+            "It names an address, a folder or a file that the config does not declare. Declare that, or use the "
+            "command under the run's Settings and facts."
+        )
+        st.button("Run again", key, help, icon=":material/play_arrow:", disabled=True)
+        return False
+    start_button("Run again", client().read(run_form.repeating, client().config(), run), key)
+    return True
 
 
 def open_run(run_id: str) -> None:

@@ -24,6 +24,7 @@ from storage.records import MAIN_BRANCH
 
 EARLIER_RUNS = 20
 RUN = "run:"  # no suite or benchmark has a colon in its name
+MENUS = "target", "server", "worker"
 
 
 def render() -> None:
@@ -64,6 +65,7 @@ def render() -> None:
         st.info("The viewers' token cannot start or schedule runs.")
     elif st.button("Queue the run", type="secondary" if target in config.saved else "primary") and not form.errors:
         try:
+            url_state.require_as_seen(*MENUS)
             widgets.open_run(submit_once(client().read(run_form.named, config, request, start)))
         except InputError as error:
             form.add_error(error)
@@ -155,6 +157,7 @@ def _schedule(
             and not form.errors
         ):
             try:
+                url_state.require_as_seen(*MENUS)
                 schedule_form.save(request, name, cron, is_change=is_change)
             except InputError as error:
                 form.add_error(error)

@@ -26,7 +26,7 @@ from dashboard import state
 from dashboard.report import render
 from storage.database import Database
 from storage.queries import deliveries, incidents, queue
-from storage.records import Check, Result, now
+from storage.records import Check, Result, SavedSchedule, now
 from storage.transfer.exporting import export
 from tests.support.helpers import client_of, configured, planned, record_and_judge
 from tests.support.pages import page, press, text
@@ -369,3 +369,16 @@ def test_wrong_ends_and_an_end_that_fails_have_their_own_exit_statuses(failing, 
     failing.hashes = failing.hashes[1:]
     status, output = command("b", "--good", "main~6", "--bad", "main")
     assert (status, output.splitlines()[:2]) == (1, ["b: stopped", "A run of the good revision failed: No compiler."])
+
+
+def test_a_saved_schedules_change_is_confirmed_and_bisected(lab):
+    lab.stop()
+    lab.configure(config=CONFIG.partition("[benchmarks.b]")[0])
+    lab.serve()
+    client_of(lab.service, "api").save_schedule(SavedSchedule("b", "stub", "@daily", {"environment": "e"}))
+    lab.config, lab.slow_from = lab.service.config, 4
+    lab.night(*[2] * QUIET_NIGHTS, LAST)
+    for _ in range(2):
+        lab.start_next()
+        lab.work()
+    assert (lab.incident.state, lab.incident.culprit.hash) == ("confirmed", lab.hashes[4])

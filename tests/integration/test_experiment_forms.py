@@ -110,3 +110,12 @@ def test_a_choice_is_started_and_opened(service):
 def test_a_mistake_is_named_by_its_field_and_starts_nothing(service, link, message):
     app = press(page("experiments", new="comparison", **link), "Start the comparison")
     assert (message in text(app), experiments.newest(service.db, 5, 0)) == (True, [])
+
+
+def test_a_stale_form_does_not_measure_something_else(service, monkeypatch):
+    monkeypatch.setattr("bench.config.reload.SETTLE_SECONDS", 0)
+    app = page("experiments", new="comparison", candidate="size=3")
+    service.home.config.write_text(f'[benchmarks.a]\nsuite = "stub"\n{CONFIG}')  # the form's default is the first
+    service.refresh_config()
+    app = press(app, "Start the comparison")
+    assert ('"What to measure" has changed' in text(app), experiments.newest(service.db, 5, 0)) == (True, [])

@@ -159,6 +159,11 @@ class TestWithAConfig:
         press(page("runs", run=run.run_id), "Run again")
         assert [each.benchmark for each in queue.pending(db)] == [name] * 2
 
+    def test_an_incidents_old_work_is_not_run_again_under_its_benchmarks_name(self, db):
+        store_run(db, marks={"benchmark": "nightly"}, speed=5)  # which fails a check
+        press(page("alerts"), "Run again")
+        assert [(each.benchmark, each.settings["speed"]) for each in queue.pending(db)] == [("stub", 5)]
+
     def test_other_settings_cannot_take_a_benchmarks_name(self, db):
         app = press(page("new_run", target="stub", benchmark="nightly"), "Queue the run")
         assert ("nightly has other settings" in text(app), queue.pending(db)) == (True, [])

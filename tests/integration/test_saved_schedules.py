@@ -167,7 +167,7 @@ def test_removing_it_takes_its_queued_run_and_its_pause_along(service, client):
         *(({"name": name}, "Choose another") for name in ("b", "stub", "s", "starter-numerics")),
         ({"name": "a b"}, "a name has up to 100"),
         ({"schedule": "nightly"}, "is no cron line"),
-        ({"suite": "stab"}, "unknown suite"),
+        *(({"suite": suite}, "unknown suite") for suite in ("stab", "")),
         ({"needs": {"worker": "nobody"}}, "unknown worker"),
         ({"settings": {"prompts": "/data/prompts.txt"}}, "is not what the config declares"),
         ({"settings": {"text": "https://user:hunter2hunter2@host.example"}}, "stores none"),
@@ -227,3 +227,37 @@ def test_pausing_what_has_just_left_the_config_gives_a_message(service):
     button = control(page("schedules").button, "Pause")
     reconfigure(service, "")
     assert "Unknown schedule 'b'" in text(drawn(button.click()))
+
+
+@pytest.mark.parametrize(
+    ("link", "button"),
+    [
+        ({"target": "b"}, "Queue the run"),
+        ({"target": "throughput", "server": "s"}, "Queue the run"),
+        ({"target": "throughput", "server": "s"}, "Save the schedule"),
+    ],
+)
+def test_a_stale_form_starts_nothing_in_place_of_what_has_left_the_config(service, client, link, button):
+    reconfigure(service, f'{SERVER}[benchmarks.b]\nsuite = "stub"')
+    app = page("new_run", **link)
+    reconfigure(service, "")
+    app = press(app, button)
+    assert (queue.pending(service.db), client.saved_schedules()) == ([], [])
+    assert "has changed since this page was drawn" in text(app)
+    press(app, "Queue the run")
+    assert len(queue.pending(service.db)) == 1
+
+
+def test_a_stale_form_does_not_drop_an_environment_that_has_left_the_config(service):
+    reconfigure(service, '[environments.e]\nvariables = { A = "1" }')
+    app = drawn(control(page("new_run", target="stub").selectbox, "Environment").set_value("e"))
+    reconfigure(service, "")
+    assert ("declares no environments" in text(press(app, "Queue the run")), queue.pending(service.db)) == (True, [])
+
+
+def test_a_stale_form_keeps_a_colleagues_change_to_another_field(client):
+    client.save_schedule(NIGHTLY)
+    app = drawn(control(page("new_run", target="nightly").text_input, "Speed").set_value("55"))
+    client.save_schedule(replace(NIGHTLY, schedule="5 3 * * *", settings={"size": 9}))
+    press(app, "Save the schedule")
+    assert client.saved_schedules() == [SavedSchedule("nightly", "stub", "5 3 * * *", {"size": 9, "speed": 55})]
