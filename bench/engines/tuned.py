@@ -8,7 +8,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from unittest import mock
 
@@ -226,6 +226,12 @@ def _traced(step: _Step, inputs: Sequence[Tensor]) -> Step:
     return run
 
 
+@lru_cache(maxsize=1)
+def _capture_stream() -> torch.cuda.Stream:
+    """One for all graphs: cuBLAS keeps a workspace for each stream that it has run on, which counts as peak memory."""
+    return torch.cuda.Stream()
+
+
 def _graphed(step: _Step, inputs: Sequence[Tensor], pool: Any) -> Step:
     """A graph reads and writes fixed addresses. Without a pool, on the CPU, the step itself stands in for it."""
     static = [
@@ -238,11 +244,11 @@ def _graphed(step: _Step, inputs: Sequence[Tensor], pool: Any) -> Step:
             outputs.copy_(step(*static))
 
     else:
-        (side := torch.cuda.Stream()).wait_stream(torch.cuda.current_stream())
+        (side := _capture_stream()).wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):  # libraries allocate and choose their kernels at first use, which no graph may
             step(*static), step(*static)
         torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool=pool):
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool=pool, stream=side):
             outputs = step(*static)
         replay = graph.replay
 
