@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import bench
-from bench.config.load import Config
 from bench.measure.machine import cpu_name, memory_gb
 from bench.runner import kept
 from bench.runner.executor import execute
@@ -22,6 +21,9 @@ from bench.spec.errors import InputError
 from bench.spec.events import Progress
 from bench.spec.light import cannot_load_models
 from bench.spec.registry import load_suite, suite_names
+
+if TYPE_CHECKING:  # taking a run needs none of the config's libraries
+    from bench.config.load import Config
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def this_machine(name: str, inventory: Inventory, tags: Sequence[str], *, is_loc
     )
 
 
-def own_worker(config: Config) -> Worker:
+def own_worker(config: "Config") -> Worker:
     return this_machine(platform.node(), find_gpus(config.gpus), config.tags, is_local=True)
 
 
