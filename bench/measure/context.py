@@ -32,6 +32,7 @@ class Context:
         server: Server | None = None,
         baseline: Server | None = None,
         previous: Sequence[Result] = (),
+        measured_gpus: Sequence[str] = (),
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.emit = emit
@@ -39,6 +40,7 @@ class Context:
         self.cache_dir = cache_dir  # the worker's folder for what is built once and kept
         self.server, self.baseline = server, baseline
         self.previous = previous  # for a run that searches: the capacities that the last one like it found
+        self.measured_gpus = measured_gpus  # their UUIDs. A launched server's are hidden from this process's CUDA.
         self.clock = clock
         self.synchronise: Callable[[], None] = lambda: None
         self.cores_needed = 1

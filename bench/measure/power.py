@@ -1,9 +1,8 @@
 """Energy, clocks and throttling of a run's NVIDIA GPUs, through NVML."""
 
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from statistics import fmean
 from typing import Any
@@ -17,10 +16,8 @@ THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 class Meter:
     """What it cannot read is left out of its readings; without GPUs, that is everything."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, uuids: Sequence[str], warn: Callable[[str], None]) -> None:
         self._handles: list[Any] = []
-        # The executor names a run's GPUs by their UUIDs.
-        uuids = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.startswith("GPU-")]
         if not uuids:
             return
         try:
@@ -47,10 +44,13 @@ class Meter:
         reasons: list[int] = []
         stop = threading.Event()
 
+        def read_clocks() -> None:
+            clocks.extend(self._each("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_SM))
+            reasons.extend(self._clock_reasons())
+
         def poll() -> None:
             while not stop.wait(POLL_SECONDS):
-                clocks.extend(self._each("nvmlDeviceGetClockInfo", self._nvml.NVML_CLOCK_SM))
-                reasons.extend(self._clock_reasons())
+                read_clocks()
 
         (poller := threading.Thread(target=poll, daemon=True)).start()
         before, start = self._each("nvmlDeviceGetTotalEnergyConsumption"), time.perf_counter()
@@ -60,6 +60,8 @@ class Meter:
         finally:
             stop.set()
             poller.join()
+        if not clocks:  # a fast generation ends before the first poll
+            read_clocks()
         if before and after:
             readings |= {"gpu_joules": (sum(after) - sum(before)) / 1000, "gpu_seconds": end - start}
         if clocks:

@@ -116,8 +116,10 @@ def _measure(
         if host and spec.resources.server:
             # The environment is the server's. The client stays the same, so that it is never what changed.
             job, environment = replace(job, server=asdict(host.servers[0])), Environment()
+            if host.servers[0].launch:
+                job = replace(job, measured_gpus=[gpu.uuid for gpu in for_servers[: host.servers[0].gpus]])
         elif gpus:  # or a torch without CUDA would quietly use the CPU, whose slot this run does not hold
-            job = replace(job, settings=job.settings | {"device": "cuda"})
+            job = replace(job, settings=job.settings | {"device": "cuda"}, measured_gpus=[gpu.uuid for gpu in gpus])
         output = resources.enter_context(copied_to(log, secrets.scrub))
         process, pipe = resources.enter_context(_child(job, environment, gpus, output, cache_dir))
         for event in map(secrets.removed_from, _events(process, pipe)):

@@ -26,6 +26,7 @@ class Job:
     protocol: int = PROTOCOL
     confined: bool = False  # it has a hub model that only a page or a remote caller named
     previous: list[dict[str, Any]] = field(default_factory=list)  # the fields of the Results that a search starts from
+    measured_gpus: list[str] = field(default_factory=list)  # UUIDs: the run's own GPUs, or its launched server's
 
     def input_hashes(self) -> dict[str, str]:
         """A hash of each input, for the series key. Fields that no run uses are left out."""

@@ -36,6 +36,7 @@ def measure(job: Job, cache_dir: Path, emit: Callable[[Event], None]) -> None:
         server=server,
         baseline=baseline,
         previous=[Result(**each) for each in job.previous],
+        measured_gpus=job.measured_gpus,
     )
     bench.progress("Starting")
     bench.facts(machine.facts_beside(server) if server else machine.facts())

@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from bench.engines import memory
+from bench.measure import power
 from bench.measure.power import Meter
 from bench.suites.throughput.power import summarise_power
 from storage.records import Sample
+from tests.support.fake_gpus import pynvml
 from tests.support.helpers import events_of, eventually, only, result, warnings
 from tests.support.models import CPU, TINY, TOKENS, load
 
@@ -73,12 +75,20 @@ def test_the_meter_sums_energy_over_the_runs_gpus_and_leaves_out_what_it_cannot_
         **others,
     )
     monkeypatch.setitem(sys.modules, "pynvml", nvml)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a,GPU-b")
-    meter = Meter(pytest.fail)
+    meter = Meter(["GPU-a", "GPU-b"], pytest.fail)
     with meter.reading() as readings:
         eventually(lambda: polled)
     assert readings.items() >= {"gpu_joules": 4, "gpu_clock_mhz": 1500, "gpu_throttled": 0.5}.items()
     assert meter.facts() == {}
+
+
+def test_work_that_ends_before_the_first_poll_has_a_clock_too(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pynvml", pynvml)
+    monkeypatch.setenv("FAKE_GPUS", "H100:85")
+    monkeypatch.setattr(power, "POLL_SECONDS", 3600)
+    with Meter(["GPU-0"], pytest.fail).reading() as readings:
+        pass
+    assert readings["gpu_clock_mhz"] == 1000
 
 
 @pytest.mark.parametrize(("seconds", "watts", "joules"), [(2, 150, 3), (0.2, None, None)])

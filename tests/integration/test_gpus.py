@@ -1,6 +1,7 @@
 """Cards that fail, MIG and broken drivers, on a simulated NVML. None of them may move a run to the CPU."""
 
 import os
+import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -157,6 +158,15 @@ def test_a_launch_goes_by_the_cards_as_they_are_then(cards, home):
         assert "on 1" in submitted(service, "throughput", server="own").error
         cards(LOST, GOOD)
         assert "on GPU-1" in submitted(service, "throughput", server="own").error
+
+
+def test_the_meter_reads_the_card_of_a_launched_server(cards, home):
+    cards(GOOD, GOOD)
+    config = f'gpus = [1]\n[servers.own]\nlaunch = "{sys.executable} -m tests.support.mock_server {{port}}"\n'
+    with started(home, configured(home, config)) as service:
+        run = submitted(service, "throughput", server="own", concurrency=1, requests=2, output_tokens=2)
+        clocks = service.db.rows("SELECT value FROM results WHERE metric = 'gpu_clock_mhz'")
+    assert (run.error, clocks) == (None, [{"value": 1001}])
 
 
 def test_a_card_that_fails_while_the_environment_is_prepared_fails_the_run(cards, home):

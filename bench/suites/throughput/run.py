@@ -27,7 +27,7 @@ class Generation:
 def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     placement = claim_device(settings, bench)
     yield from _bandwidth(placement, "before")
-    meter = Meter(bench.warn)
+    meter = Meter(bench.measured_gpus, bench.warn)
     bench.facts(meter.facts())
     model = open_model(settings, placement, bench)
     weights, has_peak = memory.weight_bytes(model), memory.reset_peak(placement)

@@ -16,6 +16,7 @@ NVML_ERROR_GPU_IS_LOST = 15
 NVML_ERROR_LIB_RM_VERSION_MISMATCH = 18
 NVML_ERROR_UNKNOWN = 999
 NVML_DEVICE_MIG_ENABLE = 1
+NVML_CLOCK_SM = 1
 
 
 class NVMLError(Exception):
@@ -53,6 +54,14 @@ def nvmlDeviceGetCount():
 def nvmlDeviceGetHandleByIndex(index):
     _raise_if_error(_cards()[index][2])
     return index
+
+
+def nvmlDeviceGetHandleByUUID(uuid):
+    return nvmlDeviceGetHandleByIndex(int(uuid.removeprefix("GPU-")))
+
+
+def nvmlDeviceGetClockInfo(index, _clock):
+    return 1000 + index
 
 
 def nvmlSystemGetDriverVersion():

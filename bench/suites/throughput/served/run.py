@@ -68,7 +68,7 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
     assert bench.server is not None
     seconds = min(settings.timeout_s, bench.server.seconds_allowed(now()))
     deadline = clock() + seconds - min(max(seconds / 10, RESERVE_SECONDS[0]), RESERVE_SECONDS[1])
-    meter = Meter(bench.warn)
+    meter = Meter(bench.measured_gpus, bench.warn)
     bench.facts(meter.facts())
     options = Options(
         temperature=settings.temperature,
