@@ -8,6 +8,7 @@ from bench.experiments.bisect.finding import Bisection
 from bench.spec.display import SHARE
 from dashboard.charts.shapes import Axis
 from dashboard.charts.style import BLUE, GREY, ORANGE, VERMILION, Chart, table, titled
+from dashboard.formatting import messages
 from storage.records import Commit
 
 _COLOURS = {"before": BLUE, "candidate": VERMILION, "after": ORANGE, "measured": GREY}
@@ -53,4 +54,4 @@ def bisection_chart(found: Bisection) -> Chart | None:
         dots.encode(x=x, y=alt.Y("value:Q", **y.options()), color=colour, tooltip=tips),
         medians.mark_tick(color=GREY, thickness=2, size=24).encode(x=x, y=alt.Y("value:Q", **y.options())),
     ]
-    return titled(layers, f"{found.label} by revision", [found.at], 240)
+    return titled(layers, f"{found.label} by revision", [messages.of_experiment(found.at)], 240)

@@ -6,6 +6,7 @@ from bench.experiments.compare.finding import Comparison, Row
 from bench.spec.display import SHARE
 from dashboard.charts.shapes import Axis, Bar, intervals
 from dashboard.charts.style import Chart, titled
+from dashboard.formatting import messages
 
 MAX_ROWS = 8
 
@@ -53,4 +54,6 @@ def _bar(row: Row, shared: set[str]) -> Bar | None:
     low, high = row.change_low, row.change_high
     bounds = (None, None) if low is None or high is None or low == high else (low / scale, high / scale)
     name = ", ".join([row.label, *(part for part in row.at.split(", ") if part and part not in shared)])
-    return Bar(f"{name}: {row.verdict}", "change", (row.candidate - row.baseline) / scale, *bounds)
+    return Bar(
+        f"{messages.of_experiment(name)}: {row.verdict}", "change", (row.candidate - row.baseline) / scale, *bounds
+    )

@@ -8,6 +8,7 @@ import altair as alt
 from bench.experiments.choose.finding import Choice, Figure, Option
 from bench.spec.display import SHARE
 from dashboard.charts.style import BLUE, GREY, VERMILION, Chart, number_axis, table, titled
+from dashboard.formatting import messages
 
 HEIGHT = 340
 PADDING = 36  # pixels between the outermost mark and the edge, for its name
@@ -69,7 +70,7 @@ def _row(option: Option, axes: Sequence[int]) -> dict[str, Any]:
 def _axis(found: Choice, figure: Figure) -> dict[str, Any]:
     is_share = figure.unit == SHARE
     name = f"{figure.label} (%)" if is_share else figure.heading
-    title = [*filter(None, (f"{name}: {figure.better} is better", found.where(figure)))]
+    title = [*filter(None, (f"{name}: {figure.better} is better", messages.of_experiment(found.where(figure))))]
     scale = alt.Scale(zero=False, padding=PADDING, nice=False)
     return {"title": title, "scale": scale, "axis": number_axis(is_share=is_share)}
 

@@ -10,7 +10,7 @@ from bench.experiments.bisect.finding import Bisection
 from bench.spec.display import count
 from dashboard.charts.bisection import bisection_chart
 from dashboard.components import widgets
-from dashboard.formatting import markup, tables
+from dashboard.formatting import markup, messages, tables
 from storage.records import Commit
 
 _COLOURS: dict[str | None, markup.Colour] = {"found": "red", "range": "orange"}
@@ -20,10 +20,10 @@ def show_finding(finding: dict[str, Any]) -> None:
     """Also that of a bisection which is still running, or was stopped."""
     found = Bisection.from_json(finding)
     if found.verdict:
-        sentences = " ".join(filter(None, (found.in_words(), found.change_in_words())))
+        sentences = " ".join(filter(None, (found.in_words(), messages.of_experiment(found.change_in_words()))))
         widgets.notice(found.verdict, _COLOURS.get(found.verdict, "gray"), sentences)
     for note in found.notes():
-        widgets.notice("note", "orange", note)
+        widgets.notice("note", "orange", messages.of_experiment(note))
     widgets.charts([bisection_chart(found)])
     if found.verdict and found.commits:
         show_commits(found.commits[::-1], len(found.candidates))

@@ -14,7 +14,7 @@ from bench.service.records import ExperimentRecord
 from bench.spec import display
 from bench.spec.errors import InputError, NotFound
 from dashboard.components import bisection, choice, comparison, widgets
-from dashboard.formatting import markup, tables, words
+from dashboard.formatting import markup, messages, tables, words
 from dashboard.state import client, may_change
 from storage.records import PENDING
 
@@ -64,8 +64,13 @@ def outcome(experiment: ExperimentRecord) -> Markup:
     return markup.tag(f"verdict: {experiment.verdict}")
 
 
+def news(experiment: ExperimentRecord) -> str:
+    """Why it stopped, or what it is doing."""
+    return words.capital(messages.of_experiment(experiment.error) if experiment.error else experiment.progress or "")
+
+
 def _summary(experiment: ExperimentRecord, *, has_link: bool) -> None:
     name = f"{experiment.experiment_id} ({experiment.kind}, {display.count(len(experiment.run_ids), 'run')})"
     link = ["Part of the experiment", markup.link(name, "experiments", experiment=experiment.experiment_id)]
     about = markup.joined([outcome(experiment), *(link if has_link else ())], " ")
-    widgets.html(markup.joined([about, words.capital(experiment.error or experiment.progress or "")], " · "))
+    widgets.html(markup.joined([about, news(experiment)], " · "))

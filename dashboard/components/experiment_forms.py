@@ -1,6 +1,5 @@
 """The forms that start a comparison, a bisection and a choice. A link can fill in each field."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,28 +20,13 @@ from dashboard.components import typed, url_state, widgets
 from dashboard.components.starting import start_once
 from dashboard.components.worker_choice import choose_needs
 from dashboard.data import variants
-from dashboard.formatting import markup, words
+from dashboard.formatting import markup, messages, words
 from dashboard.state import client, may_change
 from dashboard.suite_views.wording import DEFAULT_SUITE
 
 # A form draws its fields, and returns a function that makes the request of them or raises InputError.
 MakeRequest = Callable[[], ExperimentRequest]
 
-# The field that stands for each option of the commands, which the planners' messages name.
-_LABELS = {
-    "--baseline": "Baseline",
-    "--candidate": "Candidate",
-    "--option": "Option",
-    "--good": "Good revision",
-    "--bad": "Bad revision",
-    "--set": "Settings",
-    "--margin": "Margin",
-    "--metric": "Metrics",
-    "--max-pairs": "Most pairs",
-    "--max-runs": "Most runs",
-    "--max-rounds": "Most rounds",
-    "--max-time": "Time limit",
-}
 _VARIANT_HELP = "On each line, a server, an environment, a benchmark or KEY=VALUE. `commit=REV` builds that revision."
 
 
@@ -160,14 +144,9 @@ def show(kind: str) -> None:
             url_state.require_as_seen("worker", *FORMS[kind].menus)
             st.query_params["experiment"] = start_once(request())
         except (InputError, RunError) as error:
-            widgets.notice("not started", "red", _in_labels(str(error)))
+            widgets.notice("not started", "red", words.capital(messages.of_fields(str(error))))
         else:
             st.rerun()
-
-
-def _in_labels(message: str) -> str:
-    without_example = re.sub(r", as in --[^,.]*", "", message)
-    return words.capital(re.sub(r"(?<![\w'])--[a-z-]+", lambda each: _LABELS.get(each[0], each[0]), without_example))
 
 
 def _choose_target(options: dict[str, str], default: str) -> str:

@@ -45,7 +45,7 @@ def card(shown: Described, refusal: str = "") -> None:
     run = client().read(runs.find, first.run_id) if first.run_id else None
     with st.container(border=True):
         incident_lines.draw([incident_lines.line(shown)])
-        if rest := [(incidents.state_tag(alert), alert.message) for alert in group[1:]]:
+        if rest := [(incidents.state_tag(alert), shown.message(alert)) for alert in group[1:]]:
             with st.expander(f"{len(rest)} more from the same change", expanded=len(rest) < MAX_LINES):
                 incident_lines.draw(rest)
         with st.container(horizontal=True, vertical_alignment="center"):

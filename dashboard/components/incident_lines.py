@@ -42,7 +42,7 @@ def line(shown: Described) -> tuple[str, str]:
         name = markup.link(lead.benchmark, "trends", **place_on_trends(shown))
     else:
         name = markup.link(lead.benchmark, "alerts", alert=lead.alert_id)
-    text = lead.message
+    text = shown.message(lead)
     if others := len(incident.alerts) - 1:
         text += f" And {others} more from the same change."
     if shown.changed_outputs:
@@ -57,7 +57,9 @@ def line(shown: Described) -> tuple[str, str]:
 
 def matches(shown: Described, wanted: Sequence[str]) -> bool:
     """Whether each of those words in lower case is in its line, in another of its alerts, or in an earlier note."""
-    more = [each.message for each in shown.incident.alerts] + [each.note or "" for each in shown.incident.decisions]
+    more = [shown.message(each) for each in shown.incident.alerts] + [
+        each.note or "" for each in shown.incident.decisions
+    ]
     text = " ".join([*(Markup(cell.replace(Markup("<"), Markup(" <"))).striptags() for cell in line(shown)), *more])
     return all(word in text.lower() for word in wanted)
 

@@ -15,7 +15,7 @@ from dashboard import navigation
 from dashboard.components import incident_lines, schedule_form, url_state, widgets
 from dashboard.components.experiment import show_experiment
 from dashboard.data import incidents, runs
-from dashboard.formatting import markup, tables, words
+from dashboard.formatting import markup, messages, tables, words
 from dashboard.state import client, may_change
 from dashboard.suite_views import findings
 from dashboard.suite_views.shown import Shown
@@ -43,7 +43,7 @@ def show_run(run: Run) -> None:
     shown = Shown.of(run)
     if run.status not in PENDING:
         if run.error:
-            widgets.notice("error", "red", run.error)
+            widgets.notice("error", "red", messages.of_run(run.error, run))
         findings.show_finding(shown)
     _actions(run)
     if run.experiment_id:

@@ -1,7 +1,6 @@
 """A field for each of a suite's settings, with room for an error under each."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import streamlit as st
@@ -13,7 +12,7 @@ from bench.spec.settings import FILES, Setting, as_text, declared
 from bench.spec.suite import Suite
 from dashboard.components import typed, widgets
 from dashboard.components.failures import guarded
-from dashboard.formatting import words
+from dashboard.formatting import messages, words
 from dashboard.state import client, may_change
 
 COLUMNS = 3
@@ -47,7 +46,7 @@ class SettingsForm:
     def draw_errors(self) -> None:
         for name, message in self.errors.items():
             with self._error_slots.get(name, st.container()):
-                widgets.notice("wrong", "red", in_labels(message, self._settings))
+                widgets.notice("wrong", "red", messages.of_settings(message, self._settings))
         if hidden := [_label(name) for name in self.errors if name and name not in self._common]:
             widgets.notice("wrong", "red", f"See More settings: {', '.join(hidden)}.")
 
@@ -88,13 +87,6 @@ class SettingsForm:
             return setting.parse(self._initial.get(setting.name, setting.default))
         except InputError:  # the value is from a run of an older release
             return setting.default
-
-
-def in_labels(message: str, names: Collection[str]) -> str:
-    """A message about settings, in the form's words. What it quotes, a user's value, stays as it is."""
-    message = re.sub(r"\b([Ss]et \w+)=(?=\w)", r"\1 to ", message)
-    message = re.sub(r"\b([Ll]eave (?:it|them|one)) out\b", r"\1 empty", message)
-    return words.capital(words.with_labels(message, {name: words.name(name) for name in names}))
 
 
 def _label(name: str) -> str:

@@ -12,7 +12,7 @@ from bench.regressions import notices
 from bench.regressions.triage import DONE
 from bench.spec.display import SHARE
 from dashboard.data.runs import with_server_kinds
-from dashboard.formatting import markup, words
+from dashboard.formatting import markup, messages, words
 from storage.database import Database
 from storage.queries import browsing, experiments, incidents
 from storage.records import OPEN, Alert, AlertState, Decision, Delivery, Experiment, Incident, Run, Series, now
@@ -56,6 +56,10 @@ class Described:
         if self.series and self.series.unit == SHARE:
             return 100 * abs(after - before)
         return math.inf if self.lead.change_pct is None else abs(self.lead.change_pct)
+
+    def message(self, alert: Alert) -> str:
+        """That of one of its alerts, in the pages' words."""
+        return messages.of_run(alert.message, self.run) if self.run else alert.message
 
     def is_new(self, since: datetime) -> bool:
         """Whether it began, was raised or was confirmed since then."""

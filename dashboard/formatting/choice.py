@@ -3,12 +3,15 @@
 from markupsafe import Markup
 
 from bench.experiments.choose.finding import MAX_ACROSS, Choice, Figure, Option
-from dashboard.formatting import markup
+from dashboard.formatting import markup, messages
 
 
 def options_table(found: Choice) -> Markup:
     names = (
-        markup.over(each.heading, "; ".join(filter(None, (found.where(each), f"{each.better} is better"))))
+        markup.over(
+            each.heading,
+            "; ".join(filter(None, (messages.of_experiment(found.where(each)), f"{each.better} is better"))),
+        )
         for each in found.figures
     )
     rows = [
@@ -23,6 +26,7 @@ def notes(found: Choice) -> Markup:
     rows = [(markup.tag("stopped early", "red"), found.error)] if found.error and found.measured else []
     rows += ((markup.tag("failed", "red"), each) for each in found.problems())
     rows += ((markup.tag("warning", "orange"), each) for each in found.warnings)
+    rows = [(tag, messages.of_experiment(text)) for tag, text in rows]
     return markup.table((), rows, even=True, first="8rem") if rows else Markup()
 
 

@@ -11,7 +11,7 @@ from bench.regressions.causes import changed_arguments, fact_text
 from bench.spec.finding import Figure
 from bench.spec.registry import find_metric
 from bench.spec.suite import Metric
-from dashboard.formatting import markup, words
+from dashboard.formatting import markup, messages, words
 from dashboard.suite_views.wording import fold_arm
 from storage.records import Run
 
@@ -63,5 +63,5 @@ def verdicts(found: Comparison, run: Run) -> Markup:
         metric = replace(find_metric(run, row.metric), unit=row.unit)  # the run's own may have been converted
         verdict = markup.over(markup.tag(row.verdict, markup.VERDICT_COLOURS.get(row.verdict, "gray")), row.note())
         values = (words.figure(value, metric) for value in (row.baseline, row.candidate))
-        rows.append((markup.over(words.heading(metric), row.at), *values, row.change(), verdict))
+        rows.append((markup.over(words.heading(metric), messages.of_run(row.at, run)), *values, row.change(), verdict))
     return markup.table(("Metric", "Baseline", "Candidate", "Change", "Verdict"), rows)

@@ -80,21 +80,6 @@ def name(key: str) -> str:
     return _NAMES.get(key) or " ".join(_SPELLINGS.get(word, word) for word in key.split("_"))
 
 
-def with_labels(message: str, labels: Mapping[str, str]) -> str:
-    """A message that was written for the terminal, with the labels that the pages show in place of those names.
-
-    What it quotes stays as it is, and so does a name that is part of a path or a flag.
-    """
-    in_points = {key.replace("_", " "): label for key, label in labels.items() if "_" in key}  # as in "n draft 8"
-    points = "|".join(map(re.escape, in_points)) or "(?!)"
-
-    def relabel(found: re.Match[str]) -> str:
-        word = found[0]
-        return in_points.get(word) or (word if labels.get(word, word) == word else capital(labels[word]))
-
-    return re.sub(rf"""(?<!\w)'[^']*'|"[^"]*"|--set \S+|(?:{points})(?= -?\d)|[\w/-]+(\.[\w/-]+)*""", relabel, message)
-
-
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 

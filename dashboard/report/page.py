@@ -28,7 +28,7 @@ from dashboard.data import headlines, trends
 from dashboard.data.incidents import Described, describe, history_table, period, state_tag
 from dashboard.data.run_trends import headline_trends
 from dashboard.data.runs import with_server_kinds
-from dashboard.formatting import choice, markup, tables, words
+from dashboard.formatting import choice, markup, messages, tables, words
 from dashboard.report import pictures
 from dashboard.report.capacity import capacity_table
 from storage.database import Database
@@ -88,13 +88,19 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     return {
         "title": f"{found.benchmark}: {found.in_words()}",
         "summary": " ".join(filter(None, (_largest_change(found), found.basis_in_words()))),
-        "about": found.not_judged_in_words(),
+        "about": messages.of_experiment(found.not_judged_in_words(), pair[1]),
         "comparison": [
             _picture(changes_chart(found), CHART_WIDTH),
             tables.verdicts(found, pair[1]) if found.rows else "",
             markup.table(("", "Benchmark", "Setup", "Started", "Status"), sides),
-            markup.table((), [(markup.tag("check failed", "red"), each) for each in found.failed_checks]),
-            markup.table((), [(markup.tag("warning", "orange"), each) for each in found.warnings]),
+            markup.table(
+                (),
+                [(markup.tag("check failed", "red"), messages.of_run(each, pair[1])) for each in found.failed_checks],
+            ),
+            markup.table(
+                (),
+                [(markup.tag("warning", "orange"), messages.of_experiment(each, pair[1])) for each in found.warnings],
+            ),
             tables.differences(found.differences, ("Baseline", "Candidate")) if found.differences else "",
         ],
         "capacity": capacity_table(db, list(roles.items()), config, request.hourly_price),
@@ -104,7 +110,7 @@ def _of_runs(db: Database, config: Config, request: ReportRequest) -> dict[str, 
 def _largest_change(found: Comparison) -> str:
     if not (row := next((each for each in by_weight(found) if each.change()), None)):
         return ""
-    return f"{row.label}{f' at {row.at}' if row.at else ''}: {row.verdict}, {row.change()}."
+    return f"{row.label}{f' at {messages.of_experiment(row.at)}' if row.at else ''}: {row.verdict}, {row.change()}."
 
 
 def _status(run: Run) -> str:
@@ -151,7 +157,9 @@ def _in_brief(worse: Sequence[Described], has_runs: bool) -> str:
     setup = " on ".join(filter(None, (words.model(lead.run), lead.run.hardware))) if lead.run else ""
     where = f"{lead.lead.benchmark} ({setup})" if setup else lead.lead.benchmark
     which = "The largest" if worse[1:] else "It"
-    return f"{display.count(len(worse), 'incident')} stood in these days. {which} is in {where}. {lead.lead.message}"
+    return (
+        f"{display.count(len(worse), 'incident')} stood in these days. {which} is in {where}. {lead.message(lead.lead)}"
+    )
 
 
 def _trends(
@@ -181,8 +189,8 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
             chart = _specification(
                 trend_chart([line], metric, trends.title(db, first, metric), config.zone, marks, linked=False)
             )
-    changed_outputs = describe(db, [incident])[0].changed_outputs
-    lines = [(state_tag(each, changed_outputs), each.message) for each in incident.alerts]
+    (shown,) = describe(db, [incident])
+    lines = [(state_tag(each, shown.changed_outputs), shown.message(each)) for each in incident.alerts]
     unexplained = causes.NOTHING_DIFFERS if differing == {} else ""
     return {
         "benchmark": first.benchmark,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dashboard.components import widgets
-from dashboard.formatting import markup
+from dashboard.formatting import markup, messages
 from dashboard.suite_views import accuracy, fidelity, lookahead, numerics, plain, retrieval, speculative, throughput
 from dashboard.suite_views.shown import Shown
 
@@ -28,7 +28,7 @@ def menu_position(suite: str) -> int:
 def show_finding(shown: Shown) -> None:
     """The sentence, and what must be read with it: failed checks and warnings."""
     if shown.run.status == "succeeded":
-        widgets.html(markup.finding(shown.labelled(shown.finding[0])))
+        widgets.html(markup.finding(messages.of_run(shown.finding[0], shown.run)))
     rows = [(markup.tag("check failed", "red"), each.message) for each in shown.record.checks if not each.passed]
     rows += ((markup.tag("warning", "orange"), text) for text in shown.record.warnings)
     shown.notes(rows, MAX_NOTES if rows[MAX_NOTES + 1 :] else None)

@@ -18,7 +18,7 @@ from dashboard.charts.shapes import Axis
 from dashboard.charts.style import Chart, axis_title, titled
 from dashboard.components import widgets
 from dashboard.data import runs
-from dashboard.formatting import markup, tables, words
+from dashboard.formatting import markup, messages, tables, words
 from dashboard.state import client
 from storage.records import Detail, Params, Run, Sample
 
@@ -54,16 +54,13 @@ class Shown:
     def _declared(self) -> Results:
         return Results(self.results, partial(find_metric, self.run))
 
-    def labelled(self, message: str) -> str:
-        """The message with the form's labels in place of the names of settings, and likewise for metrics."""
-        metrics = {each.name: each.label for each in self._suite.metrics if "_" in each.name} if self._suite else {}
-        return words.with_labels(message, metrics | {name: words.name(name) for name in self.run.settings})
-
     def notes(self, rows: Sequence[tuple[Markup, str]], unfolded: int | None = None) -> None:
         """Draws messages, each beside its tag. Those after the first `unfolded` open on a click."""
 
         def table(part: Sequence[tuple[Markup, str]]) -> Markup:
-            return markup.table((), [(tag, self.labelled(text)) for tag, text in part], even=True, first="9rem")
+            return markup.table(
+                (), [(tag, messages.of_run(text, self.run)) for tag, text in part], even=True, first="9rem"
+            )
 
         first = rows[:unfolded]
         if rest := rows[len(first) :]:

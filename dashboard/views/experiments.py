@@ -8,8 +8,8 @@ from bench.spec import display
 from bench.spec.errors import NotFound
 from dashboard import navigation
 from dashboard.components import experiment_forms, url_state, widgets
-from dashboard.components.experiment import outcome, show_experiment
-from dashboard.formatting import markup, words
+from dashboard.components.experiment import news, outcome, show_experiment
+from dashboard.formatting import markup
 from dashboard.state import client, may_change
 from storage.records import PENDING
 
@@ -73,6 +73,6 @@ def _row(experiment: ExperimentRecord) -> tuple[str, ...]:
     name = markup.link(experiment.benchmark, "experiments", experiment=experiment.experiment_id)
     return (
         markup.over(name, f"{experiment.kind}, {display.count(len(experiment.run_ids), 'run')}"),
-        markup.over(outcome(experiment), words.capital(experiment.error or experiment.progress or "")[:120]),
+        markup.over(outcome(experiment), news(experiment)[:120]),
         widgets.when(experiment.queued_at),
     )

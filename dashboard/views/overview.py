@@ -13,7 +13,7 @@ from dashboard.data import headlines, schedules
 from dashboard.data.incidents import Described
 from dashboard.data.overview import Overview, Row, load_overview
 from dashboard.data.trends import MAX_WORKLOADS
-from dashboard.formatting import markup, words
+from dashboard.formatting import markup, messages, words
 from dashboard.state import client
 from storage.records import OPEN, Run, now
 
@@ -116,7 +116,8 @@ def _failures(failed: Sequence[Run]) -> None:
         (
             markup.status(run.status),
             markup.over(
-                _linked(run, words.setup(run), shorten(run.error or "", MAX_ERROR)), widgets.ago(run.queued_at)
+                _linked(run, words.setup(run), shorten(messages.of_run(run.error or "", run), MAX_ERROR)),
+                widgets.ago(run.queued_at),
             ),
         )
         for run in failed[:MAX_LINES]

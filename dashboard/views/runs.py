@@ -8,7 +8,7 @@ from bench.spec.registry import suite_names
 from dashboard.components import url_state, widgets
 from dashboard.components.run_detail import show_run
 from dashboard.data import runs
-from dashboard.formatting import markup, words
+from dashboard.formatting import markup, messages, words
 from dashboard.state import client
 from storage.records import Run, Status
 
@@ -62,7 +62,7 @@ def _row(run: Run) -> tuple[str, ...]:
     setup = " · ".join(filter(None, (words.setup(run), (run.commit or "")[:10], labels)))
     worker = f" · on {run.worker}" if run.worker and client().has_fleet else ""
     progress = client().progress(run.run_id) if run.status == "running" else None
-    note = progress.message if progress else run.error or run.exclusion or ""
+    note = progress.message if progress else messages.of_run(run.error, run) if run.error else run.exclusion or ""
     return (
         markup.over(markup.link(run.benchmark, "runs", run=run.run_id), setup),
         markup.over(markup.joined(flags, " "), note[:MAX_NOTE] + ("…" if note[MAX_NOTE:] else "")),

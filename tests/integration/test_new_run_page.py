@@ -12,7 +12,7 @@ from bench.spec.errors import InputError, at
 from bench.spec.registry import load_suite, suite_names
 from bench.spec.settings import as_json
 from dashboard import state
-from dashboard.components.settings_form import in_labels
+from dashboard.formatting import messages
 from storage.queries import queue, runs
 from tests.support.helpers import (
     NO_CONFIG,
@@ -124,7 +124,7 @@ def test_an_empty_field_means_the_default(db):
     ],
 )
 def test_a_message_has_the_forms_labels(message, shown):
-    assert in_labels(message, ["n_draft", "k", "against"]) == shown
+    assert messages.of_settings(message, ["n_draft", "k", "against"]) == shown
 
 
 class TestWithAConfig:

@@ -6,7 +6,7 @@ from bench.measure.intervals import Estimate
 from bench.spec.finding import NOTHING_KNOWN, Results, finding
 from bench.spec.registry import load_suite
 from bench.suites.lookahead.summary import _price
-from dashboard.formatting.words import with_labels
+from dashboard.formatting.messages import with_labels
 from storage.records import Result
 
 LIMIT = {"max_ttft_ms": 100}
@@ -103,6 +103,8 @@ def test_a_ratio_of_times_comes_with_its_interval(time, words):
         ("Lower n_draft or k.", "Lower Draft length or List length."),
         ("Raise cases.", "Raise cases."),
         ("It said 'n_draft' of n_draft.txt, top_k and --n_draft; give --set n_draft=2.", None),
+        ("It refused (“n_draft is 0”). Its log ends:\nbad n_draft\nbad k", None),
+        ("RuntimeError: k is out of range", None),
     ],
 )
 def test_a_message_gets_the_labels_of_the_form(message, shown):
