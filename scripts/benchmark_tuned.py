@@ -1,10 +1,9 @@
-"""tuned=true against stock transformers, on the CPU: `python scripts/benchmark_tuned.py [LOOKAHEAD_PROGRAM]`.
+"""tuned=true against stock transformers, on the CPU: `python scripts/benchmark_tuned.py`.
 
 Each comparison takes turns in random order on the built-in prompts, reading them included, and is a paired ratio.
-With the program that defines look-ahead, which is another author's, that is compared too.
+For look-ahead, run `benchmark_lookahead.py --tuned`.
 """
 
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -12,7 +11,6 @@ from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
-import benchmark_lookahead
 import torch
 
 from bench.decoding.drafters import Drafter, ModelDrafter, NgramDrafter
@@ -104,7 +102,7 @@ def harness_ms(tokens: int = 20_000) -> float:
     return 1000 * (time.perf_counter() - start) / tokens
 
 
-def main(program: str | None) -> None:
+def main() -> None:
     stock, tuned = load(TARGET), load(TARGET, tuned=True, invariant=True)
     assert tuned.invariance is not None
     mixed = [stock.prompt(each.text) for each in islice(BUILT_IN, 6)]
@@ -134,9 +132,7 @@ def main(program: str | None) -> None:
     arms = {"draft": with_draft, "tuned": arms["tuned"], "assisted": partial(generated, stock, small)}
     race(arms, mixed, ("draft", "tuned"), ("draft", "assisted"))
     print(f"The harness around a model that does nothing: {harness_ms():.3f} ms a token", flush=True)
-    if program:
-        benchmark_lookahead.compare(program, small, small_tuned, rounds=1)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else None)
+    main()

@@ -6,12 +6,13 @@ every token's futures are drawn afresh: the last winner's later samples won by b
 
 import math
 import random
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from bench.engines.model import Model
 from bench.engines.tree import Node
 from bench.spec.errors import RunError
 
@@ -77,3 +78,27 @@ class _Future:
         self.node = node  # that the last token was drawn from
         self.tokens.append(token)
         self._log_probability += math.log(up_to - below)
+
+
+@torch.no_grad()
+def look_ahead_uncached(model: Model, prompt: Sequence[int], branching: Branching, seed: int, limit: int) -> list[int]:
+    """The method without shortcuts: every future whole, from one uncached call for each token.
+
+    It spends random numbers as `Branching.choose` does, so the two give the same tokens.
+    """
+    rng, answer = random.Random(seed), list[int]()
+    while len(answer) < limit and not model.end_tokens.intersection(answer):
+        scored = []
+        for _ in range(branching.branches):
+            future, total = list[int](), 0.0
+            for uniform in [rng.random() for _ in range(branching.depth)]:
+                ids = torch.tensor([[*prompt, *answer, *future]], device=model.device)
+                logits = model.module(ids, use_cache=False).logits[0, -1]
+                law = (logits.cpu().double() / branching.temperature).softmax(-1)
+                future.append(int((law.cumsum(0) > uniform).nonzero()[0]))
+                total += math.log(law[future[-1]])
+                if future[-1] in model.end_tokens:
+                    break
+            scored.append((total / len(future), future[0]))
+        answer.append(max(scored, key=lambda each: each[0])[1])
+    return answer

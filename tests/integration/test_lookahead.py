@@ -1,37 +1,18 @@
 """The look-ahead decoder against a plain version of its method."""
 
 import math
-import random
 from collections import Counter
 from functools import cache
-from itertools import accumulate, product
+from itertools import product
 
 import pytest
 from scipy.stats import chisquare
 
 from bench.decoding.answers import stream, write
-from bench.decoding.lookahead import Branching
+from bench.decoding.lookahead import Branching, look_ahead_uncached
 from tests.support.models import load, plain_greedy, plain_logits
 
 PROMPTS = [[5, 90, 17, 300, 41], [5, 90, 8], [77] * 12]
-
-
-def plain_look_ahead(model, prompt, branching, seed, limit):
-    """Every future whole, from uncached calls. It spends random numbers as the decoder does, so tokens must agree."""
-    rng, answer = random.Random(seed), []
-    while len(answer) < limit and not model.end_tokens.intersection(answer):
-        scored = []
-        for _ in range(branching.branches):
-            future, total = [], 0.0
-            for uniform in [rng.random() for _ in range(branching.depth)]:
-                law = (plain_logits(model, prompt + answer + future).double() / branching.temperature).softmax(-1)
-                future.append(next(token for token, up_to in enumerate(accumulate(law.tolist())) if up_to > uniform))
-                total += math.log(law[future[-1]])
-                if future[-1] in model.end_tokens:
-                    break
-            scored.append((total / len(future), future[0]))
-        answer.append(max(scored, key=lambda each: each[0])[1])
-    return answer
 
 
 def written(*arguments):
@@ -61,7 +42,7 @@ def batch(model, request):
 def test_the_shortcuts_change_no_token(model, batch):
     branching, together = batch
     for prompt, own, each in zip(PROMPTS, SEEDS, together, strict=True):
-        assert each.answers == [plain_look_ahead(model, prompt, branching, seed, 7) for seed in own]
+        assert each.answers == [look_ahead_uncached(model, prompt, branching, seed, 7) for seed in own]
 
 
 def test_a_prompt_has_the_same_answers_at_the_same_cost_in_a_batch(model, batch):
