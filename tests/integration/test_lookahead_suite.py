@@ -35,7 +35,8 @@ def scripted(is_right, cases=40, passes=lambda arm: 10, **given):
         outputs = {case: Output(f"{case if is_right(arm, int(case)) else -1}{ASKS_ON}", True) for case in seeds}
         return [Attempt([outputs[c]] * len(own), {"passes": passes(arm) * len(own)}) for c, own in seeds.items()]
 
-    records = list(contest(settings, Context(lambda _: None, clock=lambda: time[0]), problems, answer, is_chat=False))
+    bench = Context(lambda _: None, clock=lambda: time[0])
+    records = list(contest(settings, bench, problems, answer, lambda _, attempt: attempt, is_chat=False))
     return [*records, *SUITE.summarise(settings, only(Sample, records))]
 
 

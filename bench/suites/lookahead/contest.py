@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 from bench.measure.context import Context
 from bench.spec.series import digest
@@ -13,42 +14,51 @@ from bench.suites.problems.problem import Problem
 from bench.suites.problems.scores import guesses
 from storage.records import Detail, Sample
 
-# From an arm, the seeds of each case that it is to answer, and the most tokens in an answer.
-Answerer = Callable[[Arm, Mapping[str, Sequence[int]], int], list[Attempt]]
+Raw = TypeVar("Raw")  # an engine's answers to one problem, as it gives them
 
 
 def contest(
     settings: Contest,
     bench: Context,
     problems: Mapping[str, Problem],
-    answer: Answerer,
+    answer: Callable[[Arm, Mapping[str, Sequence[int]], int], Sequence[Raw]],
+    read: Callable[[str, Raw], Attempt],
     *,
     is_chat: bool,
     is_template_hidden: bool = False,
     arms: Sequence[Arm] = (),
 ) -> Iterator[Sample | Detail]:
-    """`arms` take the place of those that the settings ask for."""
+    """Only `answer` is timed. It takes an arm, the seeds of each case, and the most tokens in an answer.
+
+    `read` turns a case's answers into text. `arms` take the place of those that the settings ask for.
+    """
     batches, arms, budget, trial = in_batches(settings, problems), arms or settings.arms(), _Budget(), _Budget()
 
-    def attempt(budget: _Budget, arm: Arm, batch: Sequence[str], limit: int) -> list[Attempt]:
+    def work(budget: _Budget, arm: Arm, batch: Sequence[str], limit: int) -> Callable[[], Sequence[Raw]]:
         """A seed for each answer, so that none depends on what else is run."""
         answers = range(budget.votes(arm))
         seeds = {case: [int(digest([settings.seed, case, n])[:7], 16) for n in answers] for case in batch}
-        budget.add(arm, attempts := answer(arm, seeds, limit))
+        return partial(answer, arm, seeds, limit)
+
+    def charged(budget: _Budget, arm: Arm, batch: Sequence[str], answers: Sequence[Raw]) -> list[Attempt]:
+        budget.add(arm, attempts := [read(*each) for each in zip(batch, answers, strict=True)])
         return attempts
+
+    def rehearse(arm: Arm, batch: Sequence[str], limit: int) -> None:
+        charged(trial, arm, batch, work(trial, arm, batch, limit)())
 
     def warm_up(batch: Sequence[str], limit: int) -> dict[str, Callable[[], object]]:
         few = batch if bench.on_accelerator else batch[:2]
-        return {arm.label: partial(attempt, trial, arm, few, limit) for arm in arms}
+        return {arm.label: partial(rehearse, arm, few, limit) for arm in arms}
 
     marker = Marker(bench, is_template_hidden)
     yield from guesses(problems)
     bench.warm_up(batches, warm_up, settings.limit)
     for number, batch in enumerate(bench.cases(batches, f"{len(problems)} problems, batch"), 1):
         for arm in sorted(bench.shuffled(arms), key=_Budget.is_matched):  # such a vote needs the others' cost
-            attempts, seconds = bench.timed(partial(attempt, budget, arm, batch, settings.limit))
+            answers, seconds = bench.timed(work(budget, arm, batch, settings.limit))
             yield Sample(f"batch-{number}", arm.method, "seconds", seconds, arm.point)
-            for case, each in zip(batch, attempts, strict=True):
+            for case, each in zip(batch, charged(budget, arm, batch, answers), strict=True):
                 outputs = each.outputs if is_chat else list(map(before_its_own_question, each.outputs))
                 prompt = prompt_text(settings, problems[case], is_chat=is_chat)
                 yield from marker.mark(

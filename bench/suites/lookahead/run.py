@@ -1,6 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
-from bench.decoding.answers import write
+from bench.decoding.answers import Written, write
 from bench.decoding.lookahead import Branching
 from bench.engines.compat import takes_any_mask
 from bench.measure.context import Context
@@ -24,17 +24,17 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
             "are right, but the seconds overstate what looking ahead and voting cost."
         )
 
-    def answer(arm: Arm, seeds: Mapping[str, Sequence[int]], limit: int) -> list[Attempt]:
+    def answer(arm: Arm, seeds: Mapping[str, Sequence[int]], limit: int) -> list[Written]:
         shape = (arm.point["branches"], arm.point["depth"]) if arm.method == "lookahead" else (1, 1)
         branching = None if arm == GREEDY else Branching(int(shape[0]), int(shape[1]), settings.temperature)
         *_, written = write(model, [prompts[case] for case in seeds], list(seeds.values()), branching, limit)
-        return [
-            Attempt(
-                [read_output(model, prompts[case], tokens) for tokens in each.answers],
-                # The prompt's pass gives the first token.
-                {"tokens": sum(map(len, each.answers)), "passes": 1 + each.passes, "calls": 1 + each.calls},
-            )
-            for case, each in zip(seeds, written, strict=True)
-        ]
+        return written
 
-    yield from contest(settings, bench, problems, answer, is_chat=model.is_chat)
+    def read(case: str, written: Written) -> Attempt:
+        return Attempt(
+            [read_output(model, prompts[case], tokens) for tokens in written.answers],
+            # The prompt's pass gives the first token.
+            {"tokens": sum(map(len, written.answers)), "passes": 1 + written.passes, "calls": 1 + written.calls},
+        )
+
+    yield from contest(settings, bench, problems, answer, read, is_chat=model.is_chat)

@@ -37,7 +37,16 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
             return attempts
 
         arms = settings.arms(has_greedy)
-        yield from contest(settings, bench, problems, answer, is_chat=is_chat, is_template_hidden=is_chat, arms=arms)
+        yield from contest(
+            settings,
+            bench,
+            problems,
+            answer,
+            lambda _, attempt: attempt,
+            is_chat=is_chat,
+            is_template_hidden=is_chat,
+            arms=arms,
+        )
         varied = sum(len(answers) > 1 for answers in written.values())
         counts = {"has_greedy": has_greedy, "problems_with_several_answers": varied, "waits": waits}
         yield from (Sample("all", SERVER, name, float(count)) for name, count in counts.items())
