@@ -6,8 +6,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import DynamicCache
+
+from bench.spec.errors import RunError
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
@@ -39,13 +42,21 @@ def stock_forward(module: Any, cache: Any, **arguments: Any) -> tuple[Tensor, An
             arguments.pop(optional, None)
     if cache is not None and "attention_mask" in arguments and not _has_attention(module):
         del arguments["attention_mask"]  # Mamba masks its inputs with it, and only the first call has padding
+    if cache is not None and "position_ids" not in arguments and type(module).__name__.startswith("Bamba"):
+        ids = arguments["input_ids"]  # left to itself, it counts from 0 in every call
+        arguments["position_ids"] = torch.arange(ids.shape[1], device=ids.device)[None] + cache.get_seq_length()
     output = module(**arguments, **{name: cache}, use_cache=True)
+    if not hasattr(output, name):  # RecurrentGemma, whose state is in its layers
+        raise RunError(
+            f"{type(module).__name__} does not return its cache, which every suite needs. Use another model."
+        )
     return output.logits if hasattr(output, "logits") else output.last_hidden_state, getattr(output, name)
 
 
 def has_recurrent_state(module: Any) -> bool:
     """Whether some layer folds the past into a state, from which no token can be taken out again."""
-    return bool(getattr(module, "_is_stateful", False) or _layer_types(module) - _ATTENTION)
+    is_xlstm = module.config.model_type == "xlstm"  # which lists no layer types
+    return bool(getattr(module, "_is_stateful", False) or _layer_types(module) - _ATTENTION or is_xlstm)
 
 
 def has_experts(module: Any) -> bool:

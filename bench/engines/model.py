@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import transformers
 
-from bench.engines import compat, hub, tuning
+from bench.engines import compat, hub, recurrence, tuning
 from bench.engines.device import Placement
 from bench.engines.invariant import Invariance
 from bench.engines.reader import Reader
@@ -29,6 +29,7 @@ class Model:
     tokenizer: Any
     invariance: Invariance | None = None
     tuned_drift: float | None = None  # from the stock model's log-probabilities, in the trial of a tuned one
+    drops_state: bool = False  # its recurrent one, in a call of several tokens on a filled cache
 
     @property
     def device(self) -> torch.device:
@@ -95,7 +96,7 @@ class Model:
                 f"{self.name} has recurrent layers, whose state cannot be rolled back after a rejected draft. "
                 "Use a model whose layers are all attention."
             )
-        return Reader(self.module, compat.rewindable_cache() if rewindable else None)
+        return Reader(self.module, compat.rewindable_cache() if rewindable else None, stepwise=self.drops_state)
 
     def require_room(self, prompt_tokens: int, output_tokens: int) -> None:
         if self.context is not None and prompt_tokens + output_tokens > self.context:
@@ -141,6 +142,7 @@ def load_model(settings: ModelSettings, placement: Placement) -> Model:
     folder, tokenizer = hub.locate(name, settings.revision), _tokenizer(settings)
     model = Model(name, folder, load_module(transformers.AutoModelForCausalLM, settings, placement), tokenizer)
     _check(model, placement)
+    model = replace(model, drops_state=recurrence.drops_state(model.module, model.ordinary_tokens))
     if settings.tuned:
         model = replace(model, tuned_drift=tuning.tune_decoder(name, model.module, model.ordinary_tokens))
     return _made_invariant(model, placement) if settings.invariant else model

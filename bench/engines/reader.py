@@ -12,10 +12,13 @@ from bench.engines.padding import Padding
 
 
 class Reader:
-    """Reads rows of equal length, except in its first call. Logits come back in float32, on the model's device."""
+    """Reads rows of equal length, except in its first call. Logits come back in float32, on the model's device.
 
-    def __init__(self, module: Any, cache: Any = None) -> None:
-        self._module = module
+    With `stepwise`, the model gets one token a call once its cache is filled, however many are read.
+    """
+
+    def __init__(self, module: Any, cache: Any = None, *, stepwise: bool = False) -> None:
+        self._module, self._is_stepwise = module, stepwise
         self._device = module.device
         self._cache = cache
         self._padding: Padding | None = None
@@ -26,7 +29,7 @@ class Reader:
         return self._forward([tokens], keep=1)[0, 0]
 
     def read_each(self, tokens: Sequence[int]) -> Tensor:
-        """Logits after every token, from one call: [tokens, vocab]."""
+        """Logits after every token: [tokens, vocab]."""
         return self._forward([tokens], keep=len(tokens))[0]
 
     def read_rows(self, rows: Sequence[Sequence[int]]) -> Tensor:
@@ -63,6 +66,9 @@ class Reader:
 
     @torch.no_grad()
     def _forward(self, rows: Sequence[Sequence[int]], keep: int) -> Tensor:
+        if self._is_stepwise and self.length and len(rows[0]) > 1:
+            steps = [self._forward([[token] for token in column], keep=1) for column in zip(*rows, strict=True)]
+            return torch.cat(steps[-keep:], dim=1)
         ids = torch.tensor(rows, device=self._device)
         padding = self._padding.arguments(self.length, ids.shape[1]) if self._padding else {}
         logits, self._cache = compat.forward(self._module, self._cache, input_ids=ids, logits_to_keep=keep, **padding)

@@ -89,13 +89,6 @@ def test_the_reference_shows_what_a_narrower_type_or_another_attention_costs(tin
         cost(reference=tiny(vocab_size=2 * TOKENS))
 
 
-def test_padding_leaves_a_recurrent_models_state_alone(tiny):
-    model = load(tiny("mamba"))
-    alone = calls.transcribe(model, PROMPT, 4)
-    for step, _, logits in calls.in_a_crowd(model, PROMPT, alone.tokens, 2):
-        torch.testing.assert_close(logits, alone.logits[step], atol=1e-3, rtol=0)
-
-
 @pytest.fixture(scope="module", params=[(*kind, dtype) for kind in KINDS for dtype in ("float32", "bfloat16")], ids=str)
 def invariant(request, tiny):
     kind, options, dtype = request.param

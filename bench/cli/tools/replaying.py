@@ -91,7 +91,7 @@ def _ids(transcript: Transcript, step: int, pieces: Sequence[Sequence[int]]) -> 
 def _in_process(settings: InProcess, transcript: Transcript, step: int) -> dict[int, Step | None]:
     from bench.engines.device import place
     from bench.engines.model import load_model
-    from bench.suites.numerics.calls import in_sizes
+    from bench.suites.numerics.calls import fault_in_sizes, in_sizes
     from bench.suites.recorder import step_of
     from bench.suites.scorer import log_probabilities
 
@@ -102,6 +102,8 @@ def _in_process(settings: InProcess, transcript: Transcript, step: int) -> dict[
     ]
     prompt, tokens = model.prompt(transcript.prompt), _ids(transcript, step, pieces)
     model.require_room(len(prompt), len(tokens))
+    if fault := fault_in_sizes(model, settings.batch_sizes):
+        tell(f"Warning: {fault}")
     made = in_sizes(model, prompt, [*tokens, 0], settings.batch_sizes, first=len(tokens))  # the last is never read
     found = {int(params["batch_size"]): step_of(model, log_probabilities(logits)) for _, params, logits in made}
     return dict(sorted(found.items()))

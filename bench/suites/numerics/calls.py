@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.engines.model import Model
+from bench.engines.reader import Reader
 from bench.suites.numerics.probes import Probe
 from bench.suites.prompts import BUILT_IN
 from bench.suites.recorder import step_of
@@ -41,7 +42,7 @@ def in_sizes(
 
     Only generated tokens are batched, so a size has no probe at the steps before it.
     """
-    reader = model.reader()
+    reader = Reader(model.module)  # never stepwise: the calls themselves are what is measured
     reader.read(prompt)
     for start in range(len(tokens) - 1):
         for size in sizes:
@@ -50,6 +51,17 @@ def in_sizes(
         control = reader.read([tokens[start]])
         if start + 1 >= first:
             yield start + 1, {"batch_size": 1}, control
+
+
+def fault_in_sizes(model: Model, sizes: Sequence[int]) -> str | None:
+    """A warning, if `in_sizes` will show more than rounding."""
+    if not model.drops_state or max(sizes) == 1:
+        return None
+    return (
+        f"The drift at batch sizes over 1 is a fault in transformers, not rounding: {type(model.module).__name__} "
+        "drops its recurrent state when it reads several tokens on a filled cache. Plain decoding makes no such call, "
+        "and the other suites avoid it. Set batch_sizes=1 to leave it out."
+    )
 
 
 def in_a_crowd(model: Model, prompt: Sequence[int], tokens: Sequence[int], rows: int) -> Logits:

@@ -44,6 +44,8 @@ def run(settings: Settings, bench: Context) -> Iterator[Sample | Detail]:
 def _batching(settings: Settings, bench: Context, model: Model, done: list[Done]) -> Iterator[Sample | Detail]:
     cases = [(prompt, model.prompt(prompt.text)) for prompt in chosen_prompts(bench, settings.cases)]
     model.require_room(max(len(tokens) for _, tokens in cases) + calls.LONGER, settings.output_tokens)
+    if fault := calls.fault_in_sizes(model, settings.sizes()):
+        bench.warn(fault)
     if model.invariance:
         bench.warm_up([tokens for _, tokens in cases], partial(_with_and_without, model), settings.output_tokens)
     for prompt, tokens in bench.cases(cases, "Transcript"):
