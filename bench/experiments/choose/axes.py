@@ -35,5 +35,8 @@ def pick_axes(results: Sequence[Sequence[Figure]], metrics: Sequence[Metric], ch
         return []
     # Without a quality, the second is what users wait for at the same load.
     speeds.sort(key=lambda place: (figures[place].better != "lower", figures[place].at != figures[first].at))
+    # Without a speed, a second benchmark says more than a second figure of the first. Chosen metrics still lead.
+    if not speeds:
+        qualities.sort(key=lambda place: (rank(place)[:2], figures[place].benchmark == figures[first].benchmark))
     others = [place for place in (*qualities, *speeds) if names[place] != names[first]]
     return [first, *others[:1]]

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 from bench.analysis.contrasts import Scale, of_pairs
-from bench.experiments.choose.finding import Choice
+from bench.experiments.choose.axes import pick_axes
+from bench.experiments.choose.finding import Choice, Figure
 from bench.experiments.choose.frontier import Duel, beaten
 from bench.experiments.choose.plan import plan_choice
 from bench.experiments.choose.request import ChooseRequest
@@ -18,6 +19,7 @@ from bench.experiments.context import Context
 from bench.experiments.strategy import Measure, Measured
 from bench.measure.intervals import proportion
 from bench.spec.errors import InputError
+from bench.spec.registry import load_suite
 from dashboard.charts.frontier import frontier_chart
 from dashboard.formatting.choice import options_table
 from storage.masking.masker import Masker
@@ -284,6 +286,19 @@ def test_the_cells_of_a_benchmark_are_its_options_unless_others_are_given(plan):
 def test_a_wrong_request_is_explained(plan, fields, message):
     with pytest.raises(InputError, match=message):
         plan("throughput", **fields)
+
+
+@pytest.mark.parametrize(("chosen", "second"), [([], "accuracy"), (["top1_agreement", "mean_kl"], "mean_kl")])
+def test_without_a_speed_the_picture_has_a_figure_of_each_benchmark(chosen, second):
+    declared = [
+        (name, metric)
+        for name in ("fidelity", "accuracy")
+        for metric in load_suite(name).metrics
+        if metric.headline and metric.is_quality
+    ]
+    figures = [Figure(name, each.name, "", each.label, each.unit, each.better, "quality", 1) for name, each in declared]
+    axes = pick_axes([figures, figures], [metric for _, metric in declared], chosen)
+    assert [figures[place].metric for place in axes] == ["top1_agreement", second]
 
 
 def test_the_picture_and_the_table_show_each_option_as_text(plan):
