@@ -18,6 +18,13 @@ _VALUE = re.compile(
     r"""\\"(?P<escaped>.{0,4000}?)\\"|b?"(?P<double>(?:\\.|[^"\\]){0,4000})"|b?'(?P<single>[^']{0,4000})'"""
     r"""|\[(?P<listed>[^\]\n]{0,4000})\]|["']?(?P<bare>(?:(?:Bearer|Basic|Token) +)?[^\s"']*[^\s"',;.)}\]])"""
 )
+# After a name, these go on with a sentence, as in the commit subjects "auth: use a key" and "Add --api-key to serve".
+_SENTENCE = re.compile(
+    r"(?i:add|allow|always|avoid|bump|cache|change|check|clean|disable|do|document|drop|enable|ensure|fix|handle|"
+    r"implement|improve|keep|let|load|log|make|move|never|only|prevent|read|reduce|refactor|refresh|reject|remove|"
+    r"rename|replace|require|retry|return|reuse|revert|rotate|send|set|simplify|skip|speed|stop|support|switch|update|"
+    r"use|validate|verify|and|for|from|in|is|the|to|when|with|argument|flag|option) [A-Za-z]"
+)
 _MORE_KEYS = re.compile(r"[ \t]+(?=\S*\d)(?P<bare>\w[\w-]*)(?!\S)")
 _WORD = re.compile(
     rf"(?<![A-Za-z0-9+])(?P<url>{shapes.URL})|(?<![\w.-])(?P<login>[\w.-]+:[^\s:@/]+)(?=@(?!sha256)[\w.-]+)|[\w+/~.*-]{{9,}}=*"
@@ -49,6 +56,8 @@ def _named_in(rules: "Rules", text: str, strict_flags: bool, depth: int) -> str:
         name = named["flag"] or named["field"] or named["spoken"]
         is_code = strict_flags and (named["flag"] or (named["sign"] == "=" and name.isupper()))
         if not (named["spoken"] or is_code or names.is_secret(name)):
+            continue
+        if not is_code and named[0].endswith(" ") and "=" not in named[0] and _SENTENCE.match(text, named.end()):
             continue
         found = _VALUE.match(text, named.end())
         while found and (group := found.lastgroup):

@@ -104,6 +104,17 @@ def test_what_is_plainly_harmless_is_kept(name, value):
     assert masked(name, value) == value
 
 
+@pytest.mark.parametrize("subject", ["auth: use a key", "session: Reuse the pool", "Add --api-key to the server"])
+def test_a_commits_subject_stays_readable(subject):
+    assert MASKER.finding({"subject": subject}) == {"subject": subject}
+    assert MASKER.message(cause := f"The cause is abc1234 {subject} (Ann).") == cause
+
+
+@pytest.mark.parametrize("subject", ["auth: swordfish for now", "auth: use password=swordfish", f"auth: use {RANDOM}"])
+def test_a_secret_in_a_commits_subject_is_hidden(subject):
+    assert not any(secret in MASKER.message(subject) for secret in ("swordfish", RANDOM))
+
+
 def test_a_sweep_over_keys_and_tokens_stays_readable():
     assert MASKER.params({"key": "long", "token": 4096}) == {"key": "long", "token": 4096}
 
