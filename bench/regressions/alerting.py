@@ -57,12 +57,11 @@ def find(db: Database, workload_id: str, config: Config) -> Findings | None:
     judged = judge_workload(db, latest, stored, config, until) if latest else []
     has_noise = any(alert.state == "noise" for alert in stored)
     changes = _changes(db, judged, run_of, timeline, has_noise=has_noise)
-    candidates = [*_failed_checks(db, workload_id, run_of, timeline, until), *changes]
-    listed = list(stored)
-    candidates = [
-        replace(each, alert=commits.with_commits(each.alert, run_of(str(each.alert.run_id)), listed, config))
-        for each in candidates
-    ]
+    candidates: list[Candidate] = []
+    for each in (*_failed_checks(db, workload_id, run_of, timeline, until), *changes):
+        others = [*stored, *(earlier.alert for earlier in candidates)]
+        alert = commits.with_commits(each.alert, run_of(str(each.alert.run_id)), others, config)
+        candidates.append(replace(each, alert=alert))
     return Findings(workload_id, latest, until, judged, candidates, timeline)
 
 

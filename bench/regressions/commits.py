@@ -1,6 +1,6 @@
 """Gives an alert the commits that came with it, and upholds one that measuring those commits has reproduced."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 
 from bench.config.load import Config
@@ -12,20 +12,22 @@ from storage.records import Alert, Commit, Run
 MAX_LISTED = 100
 
 
-def with_commits(alert: Alert, run: Run, stored: list[Alert], config: Config) -> Alert:
-    """They are read from the checkout on the service's machine, once. Without one, the alert has only the two ends."""
+def with_commits(alert: Alert, run: Run, others: Iterable[Alert], config: Config) -> Alert:
+    """They are read from the checkout on the service's machine, unless one of the `others` has them already.
+
+    Without a checkout, the alert has only the two ends.
+    """
     environment = config.environments.get(run.settings.get("environment", ""))
     if not alert.commit_range or not environment or not environment.checkout:
         return alert
-    if known := next((each for each in stored if each.commits and each.commit_range == alert.commit_range), None):
+    if known := next((each for each in others if each.commits and each.commit_range == alert.commit_range), None):
         return replace(alert, commits=known.commits, commit_count=known.commit_count)
     try:
         good, bad = (revisions.checked(environment, each, is_trusted=True) for each in alert.commit_range)
         commits = revisions.between(environment, good, bad)[:0:-1]
     except (InputError, RunError):  # as after a forced push
         return alert
-    stored.append(alert := replace(alert, commits=[*map(asdict, commits[:MAX_LISTED])], commit_count=len(commits)))
-    return alert
+    return replace(alert, commits=[*map(asdict, commits[:MAX_LISTED])], commit_count=len(commits))
 
 
 def may_include(alert: Alert, hashes: Collection[str]) -> bool:

@@ -8,11 +8,10 @@ from bench.experiments.bisect.finding import Bisection, Change, Reading
 from bench.experiments.bisect.searches import LEAST_SHARE, WHOLE_SHARE, Answer
 from bench.experiments.bisect.symptoms import Shown, Symptom
 from bench.regressions import causes
+from bench.regressions.commits import MAX_LISTED
 from bench.spec.events import BUILD_SECONDS
 from bench.spec.prompt_text import differences_without_prompts
 from storage.records import Commit, Experiment, Run
-
-MAX_LISTED = 100
 
 
 @dataclass(frozen=True)
