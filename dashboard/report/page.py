@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import jinja2
@@ -23,7 +24,7 @@ from bench.spec.registry import find_metric
 from dashboard.charts.changes import by_weight, changes_chart
 from dashboard.charts.frontier import frontier_chart
 from dashboard.charts.style import Chart, Spec, specification
-from dashboard.charts.trend import trend_chart
+from dashboard.charts.trend import TITLE_WIDTH, trend_chart
 from dashboard.data import headlines, trends
 from dashboard.data.incidents import Described, describe, history_table, period, state_tag
 from dashboard.data.run_trends import headline_trends
@@ -38,7 +39,7 @@ from storage.records import MAIN_BRANCH, Incident, Run, now
 MAX_CHARTS = 30
 MAX_LINES = 4
 MAX_TRENDS = 12
-CHART_WIDTH, CHOICE_WIDTH = 500, 860
+CHART_WIDTH, CHOICE_WIDTH, PHONE_WIDTH = 500, 860, 340
 LEAD_IN = timedelta(days=28)  # a trend begins this long before the report's days
 AFTER_RECOVERY = timedelta(days=3)  # a chart goes on this long, even past the report's days
 NO_CHART = "The chart could not be drawn, most likely because of a limit on memory such as ulimit -v."
@@ -121,10 +122,11 @@ def _status(run: Run) -> str:
 def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, Any]:
     first, last = request.days(config.zone)
     within = bounds(first, last, config.zone)
-    on_main = [run for run in browsing.latest(db, *within) if run.branch == MAIN_BRANCH]
-    latest = sorted(with_server_kinds(db, on_main), key=lambda run: run.benchmark)
+    drawn_days = within[0] - LEAD_IN, within[1]
+    latest = _latest_on_main(db, within)
+    known = latest or _latest_on_main(db, drawn_days)  # days without results still show what led up to them
     worse, better = incidents.standing_in(db, *within), incidents.improvements(db, *within)
-    statuses, labels = browsing.statuses(db, *within), words.workload_labels(latest)
+    statuses, labels = browsing.statuses(db, *within), words.workload_labels(known)
     ended = ", ".join(f"{count:,} {status}" for status, count in reversed(statuses.items()))
     regressions = [_change(db, config, each, within[1], index < MAX_CHARTS) for index, each in enumerate(worse)]
     # Those with a regression have a chart already.
@@ -132,12 +134,12 @@ def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     charted = {
         each.run.workload_id for each, part in zip(described, regressions, strict=True) if each.run and part["chart"]
     }
-    steady = [run for run in latest if run.workload_id not in charted]
-    drawn = _trends(db, config, steady, labels, (within[0] - LEAD_IN, within[1]))
+    steady = [run for run in known if run.workload_id not in charted]
+    drawn = _trends(db, config, steady, labels, drawn_days)
     _draw_pictures([*regressions, *drawn])
     return {
         "title": f"Inference benchmarks, {first.day} {first:%B %Y} to {last.day} {last:%B %Y}",
-        "summary": _in_brief(described, bool(statuses)),
+        "summary": _in_brief(described, bool(latest)),
         "about": f"{display.count(sum(statuses.values()), 'run')}{f' ({ended})' if ended else ''}.",
         "capacity": capacity_table(
             db, [(labels[str(run.workload_id)], run) for run in latest], config, request.hourly_price
@@ -150,9 +152,14 @@ def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     }
 
 
-def _in_brief(worse: Sequence[Described], has_runs: bool) -> str:
+def _latest_on_main(db: Database, within: tuple[datetime, datetime]) -> list[Run]:
+    on_main = [run for run in browsing.latest(db, *within) if run.branch == MAIN_BRANCH]
+    return sorted(with_server_kinds(db, on_main), key=lambda run: run.benchmark)
+
+
+def _in_brief(worse: Sequence[Described], has_results: bool) -> str:
     if not worse:
-        return "No incident stood in these days" + ("." if has_runs else ", in which nothing was measured.")
+        return "No incident stood in these days" + ("." if has_results else ", but nothing was measured on main.")
     lead = max(worse, key=lambda each: each.size)
     setup = " on ".join(filter(None, (words.model(lead.run), lead.run.hardware))) if lead.run else ""
     where = f"{lead.lead.benchmark} ({setup})" if setup else lead.lead.benchmark
@@ -206,20 +213,35 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
 
 def _specification(chart: Chart | Spec, width: int = CHART_WIDTH) -> Spec:
     config = {"font": "sans-serif", "axis": {"gridOpacity": 0.4, "titleFontWeight": 400}}
-    return specification(chart) | {"width": width, "padding": {"right": 24}, "config": config}
+    return specification(chart) | {"width": width, "padding": {"right": 24, "bottom": 4}, "config": config}
 
 
 def _picture(chart: Chart | None, width: int) -> str:
-    drawn = pictures.draw([_specification(chart, width)]) if chart else [""]
-    return Markup(drawn[0]) if drawn else markup.quiet(NO_CHART)
+    return _pictures([_specification(chart, width)])[0] if chart else ""
+
+
+def _pictures(charts: Sequence[Spec]) -> list[Markup]:
+    """All are drawn at once, by one process. Each comes in two widths, since shrinking one would shrink its text."""
+    if (drawn := pictures.draw([*charts, *map(_for_a_phone, charts)])) is None:
+        return [markup.quiet(NO_CHART)] * len(charts)
+    both = Markup('<figure><div class="wide">{}</div><div class="narrow">{}</div></figure>')
+    return [
+        both.format(Markup(wide), Markup(narrow)) for wide, narrow in zip(drawn, drawn[len(charts) :], strict=False)
+    ]
+
+
+def _for_a_phone(chart: Spec) -> Spec:
+    title = {
+        name: wrap(text, TITLE_WIDTH) for name in ("text", "subtitle") if isinstance(text := chart["title"][name], str)
+    }
+    return chart | {"width": PHONE_WIDTH, "padding": {"right": 8, "bottom": 4}, "title": chart["title"] | title}
 
 
 def _draw_pictures(changes: list[dict[str, Any]]) -> None:
-    """Puts a picture in place of each chart's specification. All are drawn at once, by one process."""
+    """Puts a picture in place of each chart's specification."""
     charted = [each for each in changes if each["chart"]]
-    drawn = pictures.draw([each["chart"] for each in charted])
-    for index, each in enumerate(charted):
-        each["chart"] = Markup(drawn[index]) if drawn else markup.quiet(NO_CHART)
+    for each, picture in zip(charted, _pictures([each["chart"] for each in charted]), strict=True):
+        each["chart"] = picture
 
 
 def _latest(db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str]) -> Markup | None:

@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import closing
 from dataclasses import replace
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -13,15 +14,20 @@ from bench.config.data_dir import Home
 from bench.history.highest_load import capacities, cost_per_million
 from bench.history.report_request import ReportRequest
 from bench.regressions.triage import triage
+from bench.runner.outcome import Outcome
+from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError
 from dashboard.report import pictures, render
 from storage.database import Database
 from storage.queries import alerts
 from storage.records import Result
 from tests.support.helpers import (
+    FIRST_NIGHT,
     NO_CONFIG,
     configured,
     inferwatch,
+    planned,
+    record_and_judge,
     serving,
     store_run,
 )
@@ -108,6 +114,20 @@ def test_a_report_leaves_out_a_regression_after_its_days(regressed):
 @pytest.mark.usefixtures("titles_for_charts")
 def test_a_report_without_alerts_has_trends(regressed):
     assert "Chart: Speed" in render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05"))
+
+
+@pytest.mark.usefixtures("titles_for_charts")
+def test_days_in_which_every_run_failed_say_so_and_show_the_weeks_before(db):
+    store_run(db)
+    failed = replace(planned(RunRequest("stub"), NO_CONFIG, "cli"), queued_at=FIRST_NIGHT + timedelta(days=8))
+    record_and_judge(db, failed, Outcome("failed", "no server"), NO_CONFIG)
+    shown = read(render(db, NO_CONFIG, ReportRequest("2026-01-08", "2026-01-14")))
+    assert re.search(r"nothing was measured on main. 1 run \(1 failed\).*Chart: Speed", shown)
+
+
+def test_a_chart_is_also_drawn_at_the_width_of_a_phone(january):
+    wide, narrow = (int(re.search(rf'"{kind}"><svg[^>]* width="(\d+)', january)[1]) for kind in ("wide", "narrow"))
+    assert narrow <= 360 < wide
 
 
 @pytest.mark.usefixtures("titles_for_charts")
