@@ -46,7 +46,8 @@ def render() -> None:
 
 def _answer(overview: Overview, failed: int, since: datetime) -> None:
     """No news is good news only for what has been measured, so the answer says how much that is."""
-    measured = sum((row.run.started_at or row.run.queued_at) >= since for row in overview.rows)
+    recent = [row.run for row in overview.rows if (row.run.started_at or row.run.queued_at) >= since]
+    measured, disturbed = len(recent), sum(run.disturbed for run in recent)
     suspected = sum(each.incident.state == "suspected" for each in overview.new)
     is_troubled = overview.older or overview.failed or overview.overdue or overview.doubtful_gains
     if confirmed := len(overview.new) - suspected:
@@ -55,8 +56,10 @@ def _answer(overview: Overview, failed: int, since: datetime) -> None:
     elif suspected:
         colour, text = "orange", f"Perhaps worse since yesterday: {count(suspected, 'suspected incident')}."
     else:
-        colour = "orange" if is_troubled else "green" if measured else "gray"
+        colour = "orange" if is_troubled or disturbed else "green" if measured else "gray"
         text = "No new incident since yesterday." if measured else "No new results since yesterday."
+    if disturbed:
+        text += f" The timings of {count(disturbed, 'disturbed run')} are not judged."
     if failed:
         text += f" {count(failed, 'run')} failed."
     if overview.overdue:

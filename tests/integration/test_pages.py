@@ -25,6 +25,7 @@ from bench.suites.throughput.served.capacity.results import search_results
 from dashboard import state, views
 from dashboard.formatting import words
 from dashboard.formatting.markup import side_by_side
+from dashboard.views import alerts as alerts_page
 from scripts.simulate_capacity import FOUR, search, settings_for
 from storage.database import Database
 from storage.queries import alerts, experiments, history, incidents, queue, runs
@@ -172,6 +173,31 @@ def alert_card(db):
 def test_the_alerts_of_a_run_are_shown_together_with_their_cause(alert_card):
     assert "And 1 more from the same change" in text(page("overview"))
     assert f"Commit abc {MARKUP}" in text(alert_card)
+
+
+@pytest.mark.parametrize("is_about_it", [True, False])
+def test_a_page_with_a_form_offers_to_show_a_change_of_its_incidents(db, monkeypatch, is_about_it):
+    store_run(db, speed=5)
+    (incident,), watch = state.client().incidents(), alerts_page._watch
+
+    def write_and_watch(*args, **options):
+        """The test runner has no timers, so the write comes between the page's reading and its first look."""
+        monkeypatch.setattr(alerts_page, "_watch", watch)
+        state.client().decide(incident.incident_id, "accept", "fine") if is_about_it else state.client().submit("stub")
+        watch(*args, **options)
+
+    monkeypatch.setattr(alerts_page, "_watch", write_and_watch)
+    app = page("alerts")
+    assert ("Show what has changed" in [each.label for each in app.button]) == is_about_it
+    assert "No alert is open" not in text(app)
+    assert not is_about_it or "No alert is open" in text(press(app, "Show what has changed"))
+
+
+def test_a_night_of_disturbed_runs_is_no_all_clear(db):
+    runs.save(db, replace(store_run(db), started_at=now(), disturbed=True))
+    app = page("overview")
+    assert "The timings of 1 disturbed run are not judged" in text(app)
+    assert "answer green" not in source(app)
 
 
 def test_the_alerts_of_a_run_are_decided_together(db, alert_card):
