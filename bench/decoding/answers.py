@@ -26,7 +26,8 @@ def write(
     limit: int,
 ) -> Iterator[list[Written]]:
     """An answer for each of each prompt's seeds; greedy without `branching`. Yields the state after every call."""
-    tree = open_tree(model.module, branching.cumulative if branching else lambda logits: logits.argmax(-1))
+    # The greedy tokens go to the host together, or each would wait for the GPU by itself.
+    tree = open_tree(model.module, branching.cumulative if branching else lambda logits: logits.argmax(-1).cpu())
     written = [Written([[] for _ in each]) for each in seeds]
     writers = [
         [_Writer(model, root, answer, branching, seed, limit) for answer, seed in zip(each.answers, own, strict=True)]

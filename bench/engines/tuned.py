@@ -165,11 +165,13 @@ class Stepper:
         """The static cache [2 * layers, rows, heads, capacity, width], with that cache's content at its start."""
         keys, buffer = cache.layers[0].keys, self._buffer
         is_there = buffer is not None and self._owner() is cache and keys.data_ptr() == buffer.data_ptr()
-        if buffer is not None and is_there and buffer.shape[1] == rows and buffer.shape[3] >= length:
+        capacity = max(MIN_CAPACITY, 1 << (length - 1).bit_length())
+        # A graph attends over its whole buffer, so a larger one from before a roll-back could round otherwise.
+        fits = buffer is not None and (buffer.shape[3] == capacity if self._is_fixed else buffer.shape[3] >= length)
+        if buffer is not None and is_there and fits and buffer.shape[1] == rows:
             return buffer
         for layer in getattr(self._owner(), "layers", ()):
             layer.keys, layer.values = layer.keys.clone(), layer.values.clone()
-        capacity = max(MIN_CAPACITY, 1 << (length - 1).bit_length())
         if (rows, capacity) not in self._buffers:
             shape = torch.Size((2 * len(cache.layers), rows, keys.shape[1], capacity, keys.shape[3]))
             if shape.numel() > len(self._arena):

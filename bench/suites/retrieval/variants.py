@@ -74,6 +74,8 @@ def dense(settings: Settings, placement: Placement, bench: Context) -> Generator
         for arm, each in indexers.items():
             prefix = _prefix(settings.document_prefix, each.recipe.document_prefix)
             work[arm] = partial(each.embed, [prefix + text for text in texts])
+            if bench.on_accelerator:  # a warm-up, since each batch has a shape of its own
+                work[arm]()
         for arm, (vectors, seconds) in bench.interleave(work).items():
             parts[arm].append(vectors)
             for name, value in (("documents", len(texts)), ("indexing_seconds", seconds)):
