@@ -42,9 +42,9 @@ def connect(
     home: _connecting.StrPath | None = None,
     config: _connecting.StrPath | None = None,
 ) -> Client:
-    """To the service at `url`, with `token` or else INFERWATCH_TOKEN.
+    """Returns a `Client` for the service at `url`. `token` defaults to INFERWATCH_TOKEN, and decides what you may do.
 
-    Without a URL it uses a data directory as the commands do: `home`, else INFERWATCH_HOME, else the user's data
-    folder. That works whether or not a service is running there.
+    Without `url`, it uses a data directory as the commands do: `home`, else INFERWATCH_HOME, else the user's data
+    folder. That works whether or not a service is running there, and follows one that starts or stops.
     """
     return _connecting.connect(url, token, home, config, _render)

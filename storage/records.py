@@ -46,7 +46,7 @@ def new_id(moment: datetime) -> str:
 
 @dataclass(frozen=True)
 class Sample:
-    """One raw number."""
+    """One raw number: a `metric` of one case (an input) in one arm (an alternative that the run compares)."""
 
     case_id: str
     arm: str
@@ -81,7 +81,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Check:
-    """A pass or fail that a run gives itself. One named after a metric shows on that metric's trend."""
+    """A pass or fail that a run gives itself. A check named after a metric is shown on that metric's trend."""
 
     name: str
     passed: bool
@@ -163,7 +163,7 @@ class QueueEntry:
 
 @dataclass(frozen=True)
 class SavedSchedule:
-    """A benchmark that the database holds, and not the config."""
+    """A scheduled benchmark that is kept in the database, not in the config. `schedule` is a cron line."""
 
     name: str
     suite: str
@@ -241,7 +241,9 @@ class Commit:
 
 @dataclass(frozen=True)
 class Alert:
-    """One of kind `improvement` is shown, and alerts nobody. One of kind `stale` has no series and no run."""
+    """A lasting change in one series, a failed check, or a schedule without results. One of kind `improvement` notifies
+    nobody. One of kind `stale` has no series and no run.
+    """
 
     alert_id: str
     kind: AlertKind

@@ -18,9 +18,10 @@ from storage.connection import connect
 
 MEMORY_BYTES = 2 << 30
 MAX_REPLY_BYTES = 100 << 20
-_LOCKDOWN = """
+QUERY_GB = 1
+_LOCKDOWN = f"""
     SET enable_progress_bar = false;
-    SET memory_limit = '1GB';
+    SET memory_limit = '{QUERY_GB}GB';
     SET temp_directory = '';
     SET python_enable_replacements = false;
     SET enable_external_access = false;
@@ -31,7 +32,9 @@ _ONLY_READS = (
     "Queries can only read. To take a run off the trends, exclude it on its page; to take back an import, use "
     "`inferwatch import --remove`."
 )
-_TOO_LARGE = "The query needs more than its 1 GB of memory. Filter or aggregate more, or select fewer columns."
+_TOO_LARGE = (
+    f"The query needs more than its {QUERY_GB} GB of memory. Filter or aggregate more, or select fewer columns."
+)
 
 
 def answer(snapshot: str, query: str, max_rows: int) -> dict[str, Any]:

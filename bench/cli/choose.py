@@ -26,7 +26,7 @@ _SET = "set a setting of every benchmark that has it; BENCHMARK.KEY sets it for 
 
 def choose(
     place: Place,
-    benchmarks: Annotated[list[str], argument("BENCHMARK...", "suites or benchmarks; every option runs each")],
+    benchmarks: Annotated[list[str], argument("BENCHMARK", "suites or benchmarks; every option runs each")],
     options: Annotated[Pairs, option("--option", metavar="VARIANT", help=_OPTION)] = None,
     settings: Annotated[Pairs, option("--set", metavar="KEY=VALUE", help=_SET)] = None,
     margin: Margin = DEFAULT_MARGIN,

@@ -15,7 +15,7 @@ from storage.records import Better
 
 def import_files(
     place: Place,
-    paths: Annotated[list[str] | None, argument("FILE_OR_FOLDER...", "folders are searched to any depth")] = None,
+    paths: Annotated[list[str] | None, argument("FILE_OR_FOLDER", "folders are searched to any depth")] = None,
     date: Annotated[
         str | None,
         option(

@@ -44,7 +44,7 @@ def run(
     It prints the main finding and the headline metrics. No service is needed; if one is running, the run goes through
     its queue. The name of a matrix runs all of its cells. Ctrl-C cancels.
 
-    Exit status: 0 if the run succeeded and passed its checks, otherwise 1.
+    Exit status: 1 if the run fails, is cancelled, or fails a check.
 
     `--json` prints `run_id`, `benchmark`, `suite`, `status`, `error`, `exclusion`, `worker`, `hardware`, `attempt`,
     `retried_as`, `experiment_id`, `conclusions`, `warnings`, `checks` and `results`, also for a failed run. Each result

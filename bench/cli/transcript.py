@@ -9,7 +9,7 @@ from bench.cli.options import Json, Place, Settings, argument, option
 def compare(
     _place: Place,
     sources: Annotated[
-        list[str], argument("SOURCE...", "two files, or a folder and the names of two arms; the plain one first")
+        list[str], argument("SOURCE", "two files, or a folder and the names of two arms; the plain one first")
     ],
     margin: Annotated[
         float, option(help="the largest gap in log-probability that counts as a near tie (default: 0.5)")

@@ -41,16 +41,24 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
-class _Keys:
-    """The keys of a [benchmarks.NAME] table."""
+class BenchmarkKeys:
+    """The keys of a [benchmarks.NAME] table. A field's comment is its entry in docs/reference/config.md."""
 
+    # The suite to run. Required.
     suite: Annotated[str, must_be('text, such as "throughput"')] = field(metadata={"examples": ['"throughput"']})
+    # A cron line, `minute hour day month weekday`, or a nickname such as `@daily`. Without it, the benchmark runs only
+    # when asked.
     schedule: Annotated[str | None, must_be('a cron line in quotes, such as "0 2 * * *"')] = None
+    # A table of the suite's settings.
     settings: Annotated[dict[str, Any], must_be("a table, such as { cases = 8 }")] = field(default_factory=dict)
+    # Settings with a list of values each. Every combination becomes a benchmark, such as `decode.nightly.threads-4`.
+    # Only settings that make a series can be listed, so `revision` cannot.
     matrix: Annotated[dict[str, Any], must_be('a table, such as { environment = ["stable", "nightly"] }')] = field(
         default_factory=dict
     )
-    min_change: object = field(default_factory=dict)  # a percentage, or a table of them by metric
+    # Overrides the top-level `min_change`: one percentage, or `{ default = "5%", ttft_p95_ms = "15%" }`.
+    min_change: object = field(default_factory=dict)
+    # A table of what it needs of a worker.
     needs: Annotated[dict[str, Any], PlainValidator(parse_needs)] = field(default_factory=dict)
 
 
@@ -76,7 +84,7 @@ def _read_cells(
     servers: Mapping[str, Server],
     environments: Mapping[str, Environment],
 ) -> list[Benchmark]:
-    keys = read_table(_Keys, table)
+    keys = read_table(BenchmarkKeys, table)
     suite, (settings, matrix) = load_suite(keys.suite), _with_server_variants(keys.settings, keys.matrix, servers)
     form = suite.form_for(settings | matrix)
     with at("schedule"):

@@ -16,6 +16,23 @@ from bench.config.permissions import make_private
 from bench.spec.errors import InputError
 
 MIN_FREE_BYTES = 100 << 20
+CONTENTS = {
+    "inferwatch.toml": "The config, unless `--config` names another. The first start writes it.",
+    "inferwatch.duckdb": "The history and the queue. Copy it with `inferwatch backup`.",
+    "logs/": "A log for each run.",
+    "cache/": "The starter retriever, and scratch files of retrieval runs. A rebuilt starter begins new series.",
+    "cache/builds/": "Cached builds of revisions. It may be deleted while no run uses one.",
+    "uploads/": "Input files that were uploaded. They are in no backup.",
+    "snapshot/": "The copy of the database that SQL queries read.",
+    "service.json": "The running service's address, and the owner's token. Secret.",
+    "tokens.json": "The viewer and operator tokens. Secret.",
+    "fleet.json": "The keys that workers trust. Secret.",
+    "masking.key": "The key of the hashes that replace secrets. Secret, and in no backup: keep a copy.",
+    "sign-ins/": "An empty file for each browser that is signed in. Delete them to sign everyone out.",
+    "unstored/": "Space reserved for the records of runs in progress, in case the disk fills.",
+    "backups/": "A copy of the database from before each migration.",
+    "workers/": "On a worker, the logs of its runs in progress.",
+}
 
 
 def write_private(path: Path, content: object) -> None:

@@ -1,4 +1,7 @@
-"""The config's keys, each declared once with its type, its default and its check."""
+"""The config's keys, each declared once with its type, its default and its check.
+
+A field's comment is its entry in docs/reference/config.md.
+"""
 
 import os
 from dataclasses import asdict, dataclass, field, replace
@@ -141,13 +144,15 @@ _DashboardUrl = Annotated[
 
 @dataclass(frozen=True)
 class Confirm:
-    gap: Annotated[timedelta, parsed_by(parse_duration)] = timedelta(hours=1)  # between independent observations
+    # The time between the re-runs that confirm a suspected regression. Set it to your machines' longest busy spell.
+    gap: Annotated[timedelta, parsed_by(parse_duration)] = timedelta(hours=1)
+    # The most re-runs of one benchmark in a day.
     runs_per_day: Annotated[_Count, Field(le=MAX_RERUNS), _up_to(MAX_RERUNS)] = 10
 
 
 @dataclass(frozen=True)
 class Bisect:
-    # For the runs and builds that the service makes by itself to find a commit. 0: it makes none.
+    # The most time in any 24 hours for the runs and builds of automatic bisection. 0 turns it off.
     hours_per_day: Annotated[float, Field(ge=0, le=24, strict=True), must_be("a number from 0 to 24")] = 4
 
 
@@ -155,21 +160,33 @@ class Bisect:
 class ConfigKeys:
     """`read_table` checks these in order. The constructor checks nothing."""
 
+    # The IANA time zone of every schedule. By default, the machine's.
     zone: Annotated[ZoneInfo, PlainValidator(_zone)] = field(default_factory=local_zone, metadata={"alias": "timezone"})
+    # The GPUs that runs may use, by their index in `nvidia-smi`. By default, all. `CUDA_VISIBLE_DEVICES` narrows it
+    # further. With `[]`, runs use the CPU.
     gpus: _Gpus | None = None
-    tags: Annotated[tuple[str, ...], PlainValidator(declared(Needs)["tags"].parse)] = ()  # of the service's own machine
-    retries: Annotated[_Count, Field(le=MAX_RETRIES), _up_to(MAX_RETRIES)] = 2  # of a lost run
-    keep_raw_days: Annotated[_Count, Field(le=MAX_DAYS), _up_to(MAX_DAYS)] = 0  # 0: for ever
-    # After this much silence, a worker's runs are lost.
+    # This machine's tags as a worker, which benchmarks can require in `needs`.
+    tags: Annotated[tuple[str, ...], PlainValidator(declared(Needs)["tags"].parse)] = ()
+    # How often a run is tried again after its worker or the service was lost.
+    retries: Annotated[_Count, Field(le=MAX_RETRIES), _up_to(MAX_RETRIES)] = 2
+    # Samples, details and logs are pruned after this many days. 0: never.
+    keep_raw_days: Annotated[_Count, Field(le=MAX_DAYS), _up_to(MAX_DAYS)] = 0
+    # A worker's runs count as lost after it has been silent for this long. At least 5s.
     worker_timeout: Annotated[timedelta, parsed_by(_worker_timeout)] = timedelta(seconds=60)
+    # Where notifications go: a list of Apprise URLs. `"env:NAME"` takes one from a variable of the service.
     notify: Annotated[tuple[Target, ...], PlainValidator(_targets)] = ()
+    # The dashboard's address, for the links in notifications. By default, where the service listens.
     dashboard_url: _DashboardUrl = ""
-    min_change: Annotated[float | None, parsed_by(parse_percent)] = None  # None: the detector's own
+    # The smallest change in a timing that raises an alert, such as `"3%"`. By default, 2%.
+    min_change: Annotated[float | None, parsed_by(parse_percent)] = None
     confirm: Annotated[Confirm, _table_of(Confirm, '{ gap = "1h", runs_per_day = 10 }')] = field(
         default_factory=Confirm
     )
     bisect: Annotated[Bisect, _table_of(Bisect, "{ hours_per_day = 4 }")] = field(default_factory=Bisect)
-    hourly_price: Annotated[dict[str, float], parsed_by(_prices)] = field(default_factory=dict)  # by server or hardware
+    # What each server or kind of hardware costs an hour, for the cost per token in reports and in `choose`:
+    # `{ staging = 9.8, "2x H100" = 5.0 }`.
+    hourly_price: Annotated[dict[str, float], parsed_by(_prices)] = field(default_factory=dict)
+    # The currency of those prices.
     currency: Annotated[str, must_be('text, such as "EUR"')] = "USD"
     environments: Annotated[dict[str, Environment], PlainValidator(_environments)] = field(default_factory=dict)
     servers: Annotated[dict[str, Server], PlainValidator(_servers)] = field(default_factory=dict)

@@ -18,7 +18,15 @@ _PLACEHOLDER = re.compile(rf"(?<![${{])\{{({_KEY})\}}")  # ${NAME} is the shell'
 
 
 def variants_of(name: str, table: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """By name. A table without a matrix is its only variant."""
+    """`matrix` gives a list of values for each placeholder, and declares a server for each combination. With `matrix =
+    { seqs = [64, 256] }` and `--max-num-seqs {seqs}` in `launch`, the table `stack` declares `stack.seqs-64` and
+    `stack.seqs-256`. A benchmark on `stack` then runs on each.
+
+    Each key needs its placeholder, and each placeholder its key. Any key of the table can hold one, as in `gpus =
+    "{tp}"`. In `launch` and `stop`, a value is one argument, a list is several, and `""` is none. `${NAME}` is left to
+    the shell.
+    """
+    # Returns the variants by name. A table without a matrix is its only variant.
     matrix, keys = table.get("matrix", {}), {key: value for key, value in table.items() if key != "matrix"}
     if not isinstance(matrix, dict):
         raise wrong_value("matrix", "a table, such as { seqs = [64, 256] }", matrix)

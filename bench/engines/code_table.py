@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.spec.errors import RunError
 
 FOLDER = "sid_table"
-_COLUMNS = ["sid0", "sid1", "url"]
+COLUMNS = ["sid0", "sid1", "url"]
 _BATCH_ROWS = 1 << 16
 
 
@@ -29,7 +29,7 @@ class Table:
             )
         self._urls, self._known = _Strings(scratch), dict[str, int | None]()
         counts, seconds, last_key = np.zeros(codes, np.int64), [], -1
-        for part, before, batch in self._batches(_COLUMNS):
+        for part, before, batch in self._batches(COLUMNS):
             first, second = _checked_codes(batch, codes, last_key, f"{FOLDER}/{part.name}", before)
             counts += np.bincount(first, minlength=codes)
             seconds.append(second.astype(np.min_scalar_type(codes - 1)))
@@ -73,7 +73,7 @@ class Table:
         for part in self._parts:
             try:
                 with pyarrow.parquet.ParquetFile(part, buffer_size=1 << 20, pre_buffer=False) as file:
-                    if missing := [name for name in _COLUMNS if name not in file.schema_arrow.names]:
+                    if missing := [name for name in COLUMNS if name not in file.schema_arrow.names]:
                         raise RunError(f"{part} needs the columns sid0, sid1 and url, and has no {missing[0]}.")
                     before = 0
                     for batch in filter(len, file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)):
@@ -88,11 +88,11 @@ def _checked_codes(batch: Any, codes: int, last_key: int, name: str, before: int
         if len(rows := np.flatnonzero(is_wrong)):
             raise RunError(f"{name}: row {before + rows[0] + 1:,} {problem}")
 
-    if not all(_pyarrow().types.is_integer(batch[column].type) for column in _COLUMNS[:2]):
+    if not all(_pyarrow().types.is_integer(batch[column].type) for column in COLUMNS[:2]):
         raise RunError(f"{name}: sid0 and sid1 must be columns of whole numbers.")
-    for column in _COLUMNS:
+    for column in COLUMNS:
         refuse(batch[column].is_null() if batch[column].null_count else [], f"has no {column}. Remove it.")
-    first, second = (batch[column].to_numpy().astype(np.int64) for column in _COLUMNS[:2])
+    first, second = (batch[column].to_numpy().astype(np.int64) for column in COLUMNS[:2])
     outside = (first < 0) | (first >= codes) | (second < 0) | (second >= codes)
     refuse(outside, f"has a code outside 0 to {codes - 1}. Check the codes in retriever.json.")
     steps = np.diff(first * codes + second, prepend=last_key)

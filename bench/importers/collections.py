@@ -9,17 +9,19 @@ from typing import Any
 from bench.importers.tables import NoColumnError, Row, column_of, read_rows, read_text
 from bench.spec.errors import InputError, at
 
-_QUERY_ID = ("query_id", "qid", "topic")
-_DOCUMENT_ID = ("corpus_id", "doc_id", "docid", "document_id", "url")
-_CORPUS_ID = ("_id", "id", *_DOCUMENT_ID)
-_DOCUMENT_TEXT = ("text", "description", "contents", "content", "body", "abstract", "passage")
-_QUERY_TEXT = ("query", "text", "question", "title")
-_GRADE = ("score", "relevance", "rel", "grade")
+QUERY_ID = ("query_id", "qid", "topic")
+DOCUMENT_ID = ("corpus_id", "doc_id", "docid", "document_id", "url")
+CORPUS_ID = ("_id", "id", *DOCUMENT_ID)
+DOCUMENT_TEXT = ("text", "description", "contents", "content", "body", "abstract", "passage")
+QUERY_TEXT = ("query", "text", "question", "title")
+GRADE = ("score", "relevance", "rel", "grade")
 _TOPIC = re.compile(r"<num>\s*(?:Number:)?\s*([^<\s]+).*?<title>\s*(?:Topic:)?([^<]*)", re.DOTALL | re.IGNORECASE)
 
 
-def read_corpus(path: Path, names: Sequence[str] = _CORPUS_ID) -> list[dict[str, Any]]:
-    """A title goes in front of the text, which may be empty. The rows of one URL are joined, but ids are unique."""
+def read_corpus(path: Path, names: Sequence[str] = CORPUS_ID) -> list[dict[str, Any]]:
+    """Each row is a document. Its `title` goes in front of its text. Ids must be unique, but rows with the same `url`
+    are joined. A file without a header may have an id, a tab and the text on each line.
+    """
     with at(str(path)):
         rows = list(map(_with_joined_sentences, _rows_or_pairs(path, names)))
         key = column_of(rows, names)
@@ -30,12 +32,12 @@ def read_corpus(path: Path, names: Sequence[str] = _CORPUS_ID) -> list[dict[str,
             if name not in (key, "title") and isinstance(value, str) and value.strip()[200:]
         ]
         if others or not any("title" in row.cells for row in rows):  # then titles alone are not what was meant
-            column_of(rows, _DOCUMENT_TEXT)
+            column_of(rows, DOCUMENT_TEXT)
         texts: dict[str, list[str]] = {}
         for row in rows:
             if not row.text(key):
                 raise InputError(f"{row.place} has no {key}. Fill it in, or remove the row.")
-            texts.setdefault(row.text(key), []).append(f"{row.text('title')} {row.text(*_DOCUMENT_TEXT)}".strip())
+            texts.setdefault(row.text(key), []).append(f"{row.text('title')} {row.text(*DOCUMENT_TEXT)}".strip())
         if key != "url":
             _require_unique(rows, [row.text(key) for row in rows])
         return [{"id": name, "text": " ".join(dict.fromkeys(parts)).strip()} for name, parts in texts.items()]
@@ -43,42 +45,47 @@ def read_corpus(path: Path, names: Sequence[str] = _CORPUS_ID) -> list[dict[str,
 
 def _with_joined_sentences(row: Row) -> Row:
     """Some corpora give a text as a list of its sentences."""
-    lists = {name: value for name in _DOCUMENT_TEXT if isinstance(value := row.cells.get(name), list)}
+    lists = {name: value for name in DOCUMENT_TEXT if isinstance(value := row.cells.get(name), list)}
     joined = {name: " ".join(value) for name, value in lists.items() if all(isinstance(each, str) for each in value)}
     return replace(row, cells=row.cells | joined) if joined else row
 
 
 def read_pages(path: Path) -> list[dict[str, Any]]:
     """A corpus to build a generative retriever from, which returns URLs if it has any."""
-    pages = read_corpus(path, ("url", *_CORPUS_ID[:-1]))
+    pages = read_corpus(path, ("url", *CORPUS_ID[:-1]))
     if empty := [page["id"] for page in pages if not page["text"]]:
         raise InputError(f"{path}: {empty[0]!r} has no title, text or description. Fill it in, or remove its row.")
     return pages
 
 
 def read_queries(path: Path) -> list[dict[str, Any]]:
-    """Without ids, they are numbered from 1."""
+    """Each row is a query. Without ids, they are numbered from 1. A `.txt` file with one query on each line works too,
+    and so do TREC's tagged topics, and lines of an id, a tab and the text.
+    """
     with at(str(path)):
-        rows, names = _topics(path) or _rows_or_pairs(path, _QUERY_TEXT, lines_as="query"), ("id", "_id", *_QUERY_ID)
+        rows, names = _topics(path) or _rows_or_pairs(path, QUERY_TEXT, lines_as="query"), ("id", "_id", *QUERY_ID)
         has_ids = any(name in row.cells for row in rows for name in names)
         ids = [row.text(*names) if has_ids else str(number) for number, row in enumerate(rows, 1)]
         for row, name in zip(rows, ids, strict=True):
-            if not name or not row.text(*_QUERY_TEXT):
+            if not name or not row.text(*QUERY_TEXT):
                 raise InputError(
                     f"{row.place} has {'an empty query' if name else 'no id'}. Fill it in, or remove the row."
                 )
         _require_unique(rows, ids)
-        return [{"id": name, "text": row.text(*_QUERY_TEXT)} for row, name in zip(rows, ids, strict=True)]
+        return [{"id": name, "text": row.text(*QUERY_TEXT)} for row, name in zip(rows, ids, strict=True)]
 
 
 def read_judgments(path: Path) -> list[dict[str, Any]]:
+    """Each row grades one document for one query, with a whole number, as in BEIR. TREC's qrels work too: lines of a
+    query, 0, a document and a grade.
+    """
     with at(str(path)):
         try:
-            rows = read_rows(path, _QUERY_ID)
+            rows = read_rows(path, QUERY_ID)
         except NoColumnError:
             if not (rows := _qrels(path)):
                 raise
-        columns = [column_of(rows, names) for names in (_QUERY_ID, _DOCUMENT_ID, _GRADE)]
+        columns = [column_of(rows, names) for names in (QUERY_ID, DOCUMENT_ID, GRADE)]
         seen: dict[tuple[str, str], tuple[int, Row]] = {}
         for row in rows:
             query, document, grade = map(row.text, columns)

@@ -1,4 +1,10 @@
-"""Times as tools and people write them. None is guessed: what a text leaves open is an error that names the option."""
+"""Times may be ISO 8601, dates such as `25/03/2026`, `3/25/26 2:00 PM`, `Mar 25, 2026` or `25.03.2026`, Unix times in
+seconds to nanoseconds, or a spreadsheet's day numbers.
+
+Nothing is guessed. The column as a whole must show whether the day or the month comes first; with dots, it is the day.
+If it has only dates such as `03/04/2026` or `26-03-04`, `import` needs `--date-order`. An abbreviation such as `CET` is
+accepted only if it belongs to `--timezone`.
+"""
 
 import re
 import warnings

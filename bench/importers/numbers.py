@@ -1,4 +1,6 @@
-"""A column of numbers as people write them. The column as a whole tells what its comma and its dot mean."""
+"""Numbers may be written as `1,234.5`, `1.234,5` or `1 234,5`. The column as a whole must show its decimal mark. If it
+has only values such as `1,234`, or `1.234` between semicolons, `import` needs `--decimal`.
+"""
 
 import math
 import re

@@ -14,12 +14,13 @@ from bench.importers.tables import Row, column_of, read_rows
 from bench.spec.errors import InputError, at
 from bench.suites.problems.problem import Problem, plain_text, without_markup
 
-_QUESTION = ("question", "input", "problem", "prompt", "instruction")
-_BEFORE_THE_QUESTION = ("system", "instruction", "prompt", "problem", "body", "context", "passage", "input")
-_ANSWER = (
+QUESTION = ("question", "input", "problem", "prompt", "instruction")
+BEFORE_THE_QUESTION = ("system", "instruction", "prompt", "problem", "body", "context", "passage", "input")
+ANSWER = (
     *("answer", "target", "final_answer", "answerkey", "answer_key", "expected", "label"),
     *("answers", "ground_truth", "solution", "output"),
 )
+CATEGORY = ("category", "subject", "type")
 _LETTERS = string.ascii_uppercase
 MAX_LABELS = 8  # answers that are so few, and each repeated, are a closed set
 
@@ -29,9 +30,18 @@ _SUMMARY = re.compile(r"(grand |sub-?)?totals?|sum|average|mean|summe|gesamt(sum
 
 
 def read_problems(path: Path) -> list[dict[str, Any]]:
+    r"""Each row has a question and its answer. GSM8K, MATH, BBH, SVAMP, MMLU and ARC are read as published.
+
+    - If an answer comes with its working, what follows `####` counts, or else the last `\boxed{}`.
+    - In a list of answers, each one is right. To require several values, give one text, such as `-2, 1`.
+    - Multiple-choice options are `(A) …` in the question, a list `choices`, or columns `A`, `B` and so on. The answer
+      is then a letter, an option's text, or an index from 0.
+    - Write decimals with a point. An answer such as `2,5` is refused unless the rest of the file shows what it means.
+    - Repeated problems, and rows such as `Total`, are skipped.
+    """
     with at(str(path)):
-        rows = read_rows(path, _QUESTION)
-        column = column_of(rows, _ANSWER)
+        rows = read_rows(path, QUESTION)
+        column = column_of(rows, ANSWER)
         if not (rows := [row for row in rows if not _is_summary(row, column)]):
             raise InputError("the file has a total, and no problems.")
         questions = list(map(_question, rows))
@@ -42,7 +52,7 @@ def read_problems(path: Path) -> list[dict[str, Any]]:
         for row, question, own_answers, own_options in zip(rows, questions, answers, options, strict=True):
             with at(row.place):
                 problem = _problem(question, own_answers, own_options, are_indices)
-            problems.append(replace(problem, category=row.label("category", "subject", "type")))
+            problems.append(replace(problem, category=row.label(*CATEGORY)))
         if all(each.kind == "text" and len(each.answer) == 1 for each in problems):
             raise InputError("every answer is a letter, but there are no options. Give them as columns A, B and so on.")
         records = map(asdict, _with_closed_set(_distinct(rows, problems)))
@@ -54,17 +64,17 @@ def _is_summary(row: Row, column: str) -> bool:
     """A spreadsheet's line such as "Total, 90"."""
     words = [name for name, value in row.cells.items() if re.search(r"[^\W\d]", str(value or ""))]
     is_labelled = len(words) == 1 and _SUMMARY.fullmatch(str(row.cells[words[0]]).strip(" :*"))
-    has_no_more = all(name in words or not row.cells.get(name) for name in _QUESTION)
+    has_no_more = all(name in words or not row.cells.get(name) for name in QUESTION)
     return bool(is_labelled) and words != [column] and has_no_more
 
 
 def _question(row: Row) -> str:
     """With all that the row gives to be read before it."""
-    if not (question := row.whole(*_QUESTION)):
+    if not (question := row.whole(*QUESTION)):
         raise InputError(f"{row.place}: it has no question. Fill it in, or remove the row.")
-    for name in reversed(_BEFORE_THE_QUESTION):
+    for name in reversed(BEFORE_THE_QUESTION):
         text = row.text(name)
-        is_repeated = text == row.text(*_QUESTION) or (name in ("prompt", "problem") and row.text(*_QUESTION) in text)
+        is_repeated = text == row.text(*QUESTION) or (name in ("prompt", "problem") and row.text(*QUESTION) in text)
         if not text or is_repeated or (name == "problem" and " " not in text):  # which is then its id
             continue
         if name in ("system", "instruction", "prompt"):

@@ -8,7 +8,7 @@ from bench.importers.tables import Row, read_rows
 from bench.spec.errors import InputError, at
 from bench.spec.job import UNSENT
 
-_PROMPT = ("prompt", "question", "turns", "text")
+PROMPT = ("prompt", "question", "turns", "text")
 # What else a request may have. Other fields, such as an id or a reference answer, only describe it.
 _OF_A_REQUEST = (
     *("system", "system_prompt", "instruction", "context", "input", "documents", "messages", "image", "images"),
@@ -17,13 +17,19 @@ _OF_A_REQUEST = (
 
 
 def read_prompts(path: Path) -> list[dict[str, Any]]:
+    """Each row is one prompt, which is sent byte for byte as one user message. A `.txt` file has one prompt on each
+    line.
+
+    Of a list of turns, as in MT-Bench, only the first is sent. The run warns of that, and of fields such as `system` or
+    `tools`, which are not sent either. Token ids and messages with roles are refused.
+    """
     with at(str(path)):
-        return [_prompt(number, row) for number, row in enumerate(read_rows(path, _PROMPT, lines_as="prompt"), 1)]
+        return [_prompt(number, row) for number, row in enumerate(read_rows(path, PROMPT, lines_as="prompt"), 1)]
 
 
 def _prompt(number: int, row: Row) -> dict[str, Any]:
     filled = [name for name, value in row.cells.items() if value not in (None, []) and str(value).strip()]
-    column = next((name for name in _PROMPT if name in filled), _PROMPT[0])
+    column = next((name for name in PROMPT if name in filled), PROMPT[0])
     unsent = [name for name in filled if name in _OF_A_REQUEST]
     if isinstance(turns := row.cells.get(column), list):
         if not all(isinstance(turn, str) for turn in turns):

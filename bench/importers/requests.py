@@ -19,16 +19,16 @@ from bench.spec.errors import InputError, at
 from bench.spec.job import NOTES, UNSENT
 from bench.spec.schemas import expected_by
 
-_CONVERSATIONS = ("conversations", "conversation")
-_TOKEN_IDS = ("prompt_token_ids", "input_ids", "token_ids")
-_PROMPTS = ("messages", *_CONVERSATIONS, "prompt", "question", "turns", "text", *_TOKEN_IDS)
-_BODIES = ("body", "request")
-REQUEST_COLUMNS = (*_PROMPTS, *_BODIES)
+CONVERSATIONS = ("conversations", "conversation")
+TOKEN_IDS = ("prompt_token_ids", "input_ids", "token_ids")
+_PROMPTS = ("messages", *CONVERSATIONS, "prompt", "question", "turns", "text", *TOKEN_IDS)
+BODIES = ("body", "request")
+REQUEST_COLUMNS = (*_PROMPTS, *BODIES)
 
-_SYSTEM = ("system", "system_prompt")
+SYSTEM = ("system", "system_prompt")
 # A length that was reached comes before a limit.
-_LENGTHS = ("output_tokens", "output_length", "output_len", "completion_tokens", "max_completion_tokens", "max_tokens")
-_FIELDS: dict[str, type | tuple[type, ...]] = {
+LENGTHS = ("output_tokens", "output_length", "output_len", "completion_tokens", "max_completion_tokens", "max_tokens")
+FIELDS: dict[str, type | tuple[type, ...]] = {
     "tools": list,
     "tool_choice": (str, dict),
     "parallel_tool_calls": bool,
@@ -39,15 +39,23 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     "chat_template_kwargs": dict,
     "reasoning_effort": str,
 }
-_LABELS = ("id", "custom_id", "question_id", "category", "method", "stream", "stream_options")  # they change no work
+LABELS = ("id", "custom_id", "question_id", "category", "method", "stream", "stream_options")  # they change no work
 _NO_TURN = "conversations without a user's turn"
 
 
 def read_requests(path: Path) -> list[dict[str, Any]]:
-    """ShareGPT's own file has conversations in which the user says nothing. They are named, and are no error."""
+    """Each row is one request, or a conversation of several turns. A `.txt` file has one prompt on each line. In CSV,
+    write a list or an object as JSON. A row that cannot be read stops the run before it starts, and the error names it.
+
+    Recorded assistant replies are not sent: later turns carry the server's own. If a row gives no length, each turn
+    asks for about as many tokens as its recorded reply, unless you set `output_tokens` or the row has tools or a
+    schema. A conversation with recorded tool results is sent as one request. One without a user message is skipped,
+    with a warning.
+    """
     with at(str(path)):
         rows, total = sampled_rows(path) if is_large(path) else (read_rows(path, REQUEST_COLUMNS, "prompt"), 0)
         read = [(row.place, _placed(number, row)) for number, row in enumerate(rows, 1)]
+        # ShareGPT's own file has conversations in which the user says nothing, so those are no error.
         if not (placed := [(place, request) for place, request in read if "prompt" in request]):
             raise InputError("no conversation has a user's turn.")
         ids, chat = (
@@ -82,10 +90,10 @@ def request_in(number: int, row: Row) -> dict[str, Any]:
 
 def _placed(number: int, row: Row) -> dict[str, Any]:
     cells = _filled(row.cells, row)
-    body = next((name for name in _BODIES if isinstance(cells.get(name), dict)), None)
+    body = next((name for name in BODIES if isinstance(cells.get(name), dict)), None)
     if body:
         cells |= _filled({column_name(name): value for name, value in cells.pop(body).items()}, row)
-    if not any(name in cells for name in _PROMPTS) and not any(row.cells.get(name) == [] for name in _CONVERSATIONS):
+    if not any(name in cells for name in _PROMPTS) and not any(row.cells.get(name) == [] for name in CONVERSATIONS):
         raise InputError(f"{row.place} has no prompt or messages. Fill it in, or remove the row.")
     with at(row.place):
         found = _request(cells, is_body=bool(body), mark="," if row.delimiter == ";" else ".")
@@ -96,7 +104,7 @@ def _placed(number: int, row: Row) -> dict[str, Any]:
 def _filled(cells: dict[str, Any], row: Row) -> dict[str, Any]:
     """The cells that have something in them. A table holds lists and objects as JSON text."""
     filled = {name: value for name, value in cells.items() if _is_filled(value)}
-    for name in filled.keys() & {"messages", "turns", *_CONVERSATIONS, *_TOKEN_IDS, *_BODIES, *_FIELDS}:
+    for name in filled.keys() & {"messages", "turns", *CONVERSATIONS, *TOKEN_IDS, *BODIES, *FIELDS}:
         value = filled[name]
         if name == "parallel_tool_calls" and isinstance(value, str):
             value = filled[name] = {"true": True, "false": False}.get(value.strip().lower(), value)
@@ -104,7 +112,7 @@ def _filled(cells: dict[str, Any], row: Row) -> dict[str, Any]:
             try:
                 filled[name] = json.loads(value)
             except (ValueError, RecursionError):
-                if name not in _BODIES and (name != "turns" or value.lstrip().startswith(('["', "[{"))):
+                if name not in BODIES and (name != "turns" or value.lstrip().startswith(('["', "[{"))):
                     raise InputError(f"{row.place}: {name} is not valid JSON.") from None
     return {name: value for name, value in filled.items() if _is_filled(value)}
 
@@ -122,14 +130,14 @@ def _request(cells: dict[str, Any], *, is_body: bool, mark: str) -> dict[str, An
     if not turns:
         return {}
     prompt, *later = turns
-    system = next((name for name in _SYSTEM if isinstance(cells.get(name), str)), None)
-    fields = {name: _field(name, cells.pop(name)) for name in _FIELDS if name in cells}
+    system = next((name for name in SYSTEM if isinstance(cells.get(name), str)), None)
+    fields = {name: _field(name, cells.pop(name)) for name in FIELDS if name in cells}
     if isinstance(prompt, str) and (system or (fields and not is_raw)):
         prompt = [_user(prompt)]
     if system and isinstance(prompt[0], dict) and prompt[0]["role"] not in ("system", "developer"):
         prompt = [{"role": "system", "content": cells.pop(system)}, *prompt]
-    length = next((_length(name, cells.pop(name), mark) for name in _LENGTHS if name in cells), None)
-    unsent += (name for name in cells if name not in _LABELS)
+    length = next((_length(name, cells.pop(name), mark) for name in LENGTHS if name in cells), None)
+    unsent += (name for name in cells if name not in LABELS)
     found = {"prompt": prompt, "later": later, "output_tokens": length, "fields": fields}
     try:
         json.dumps(found, allow_nan=False)
@@ -152,17 +160,17 @@ def _is_for_completions(cells: dict[str, Any]) -> bool:
 
 def _turns(cells: dict[str, Any], unsent: list[str], recorded: list[int], is_body: bool) -> list[Any]:
     """The first prompt, and the messages that each later turn adds. `recorded` gets the lengths of their replies."""
-    lists = ("messages", *_CONVERSATIONS)  # beside a prompt, such a column may as well hold an id or a count
+    lists = ("messages", *CONVERSATIONS)  # beside a prompt, such a column may as well hold an id or a count
     present = [name for name in _PROMPTS if name in cells]
     if not present:
         return []
     column = next((name for name in present if name not in lists or isinstance(cells[name], list)), present[0])
     value = cells.pop(column)
-    if isinstance(value, str | int | float) and column not in (*lists, *_TOKEN_IDS):
+    if isinstance(value, str | int | float) and column not in (*lists, *TOKEN_IDS):
         return [str(value)]
     if not isinstance(value, list):
-        raise InputError(f"{column} must be a list{'' if column in (*lists, *_TOKEN_IDS) else ' or one text'}.")
-    if column in _TOKEN_IDS or (column == "prompt" and isinstance(value[0], int | float)):
+        raise InputError(f"{column} must be a list{'' if column in (*lists, *TOKEN_IDS) else ' or one text'}.")
+    if column in TOKEN_IDS or (column == "prompt" and isinstance(value[0], int | float)):
         if not all(type(each) is int and 0 <= each < 2**31 for each in value):
             raise InputError(f"the token ids in {column} must be whole numbers from 0.")
         return [value]
@@ -173,7 +181,7 @@ def _turns(cells: dict[str, Any], unsent: list[str], recorded: list[int], is_bod
             raise InputError("prompt holds several texts. Give each a row, or name the column turns for a session.")
         return [[_user(each)] for each in value] if value[1:] else value
     messages = read_messages(value, unsent)
-    is_conversation = column in ("turns", *_CONVERSATIONS)
+    is_conversation = column in ("turns", *CONVERSATIONS)
     if is_conversation and all(message["role"] != "assistant" for message in messages):
         first = next((index for index, each in enumerate(messages, 1) if each["role"] == "user"), 0)
         return [messages[:first], *([each] for each in messages[first:])] if first else []
@@ -188,7 +196,7 @@ def _user(text: str) -> Message:
 
 
 def _field(name: str, value: Any) -> Any:
-    is_valid = isinstance(value, _FIELDS[name])
+    is_valid = isinstance(value, FIELDS[name])
     if not is_valid or (name == "tools" and not all(isinstance(tool, dict) and "type" in tool for tool in value)):
         raise InputError(f"{name} is not in the form that OpenAI's API takes.")
     return value

@@ -1,4 +1,12 @@
-"""The one reader for users' tables: JSONL, JSON, CSV, TSV, Parquet and plain lines, as people save them."""
+"""One reader takes all tables: JSONL, JSON, CSV, TSV and Parquet.
+
+Text may be UTF-8 or UTF-16, with or without a byte-order mark, with any line ending, and gzipped. Cells may be
+separated by commas, semicolons, tabs or bars. Columns may be in any order and letter case. Blank rows, and a title or a
+log above the header, are skipped. Spreadsheet files and legacy code pages are refused: save them as CSV in UTF-8.
+
+In CSV, spaces after the separator are dropped if the header has them too, or if a quote follows. If every line ends in
+CRLF, line breaks within a cell are read as LF.
+"""
 
 import csv
 import gzip
@@ -20,7 +28,7 @@ from bench.importers.cells import as_written
 from bench.spec.errors import InputError
 
 _DELIMITERS = ",;\t|"
-_MAX_TITLE_LINES = 500
+MAX_TITLE_LINES = 500
 _MAX_LABEL = 60
 _FENCE = "```"  # around a table that was copied from Markdown
 # A line of a log may start with a bracket too.
@@ -255,7 +263,7 @@ class Table:
 
     def __init__(self, text: str | Iterator[str], keys: Collection[str], *, every: bool = False) -> None:
         lines = _lines(limits.few_lines(text)) if isinstance(text, str) else text
-        top = list(islice(lines, _MAX_TITLE_LINES))
+        top = list(islice(lines, MAX_TITLE_LINES))
         if not (found := _find_header(top, keys, every)):
             raise _no_column(keys, "Add a header line that names it.")
         self._skipped, self.delimiter = found
@@ -300,7 +308,7 @@ def _lines(text: str) -> Iterator[str]:
 def _find_header(lines: Iterable[str], keys: Collection[str], every: bool = False) -> tuple[int, str] | None:
     """How many lines precede the one that names a known column, and the delimiter that shows it."""
     enough = all if every else any
-    for skipped, line in enumerate(line[:100_000] for line in islice(lines, _MAX_TITLE_LINES)):
+    for skipped, line in enumerate(line[:100_000] for line in islice(lines, MAX_TITLE_LINES)):
         if not enough(key.partition("_")[0] in line.lower() for key in keys):
             continue
         for delimiter in _DELIMITERS:

@@ -26,16 +26,17 @@ BATCH_ROWS = 64  # many more would not fit in the CPU's cache
 BLOCK_TOKENS = 512  # Mooncake's
 MAX_KEPT_CHARACTERS = limits.MAX_BYTES // 2
 
-_NAMES = ("timestamp", "time", "arrival", "arrival_time", "arrived_at", "offset", "start_time", "at")
-_SECONDS_IN = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+NAMES = ("timestamp", "time", "arrival", "arrival_time", "arrived_at", "offset", "start_time", "at")
+SECONDS_IN = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _UNITS = {
     form.format(name, unit): seconds
-    for name in _NAMES
-    for unit, seconds in _SECONDS_IN.items()
+    for name in NAMES
+    for unit, seconds in SECONDS_IN.items()
     for form in ("{}_{}", "{}_({})")
 }
-_TIME = (*_UNITS, *_NAMES, "@timestamp", "ts", "created_at", "created", "datetime")
-_PROMPT = (
+OTHER_NAMES = ("@timestamp", "ts", "created_at", "created", "datetime")  # which take no unit
+_TIME = (*_UNITS, *NAMES, *OTHER_NAMES)
+PROMPT = (
     "input_length",
     "contexttokens",
     "request_tokens",
@@ -44,7 +45,7 @@ _PROMPT = (
     "context_tokens",
     "num_prefill_tokens",
 )
-_OUTPUT = (
+OUTPUT = (
     "output_length",
     "generatedtokens",
     "response_tokens",
@@ -93,13 +94,21 @@ class _Earliest:
 
 
 def read_trace(path: Path, seconds: float = inf, most: int = MAX_REQUESTS) -> list[dict[str, Any]]:
-    """At most `most` requests of the trace's first `seconds`, in the order of their times.
+    """Each row has an arrival time, and either two lengths or a whole request. Rows may be in any order. Every row's
+    time and lengths are checked before any load is sent.
 
-    Each has its PLACE, and `at_s` from the first. The first also has the file's NOTES.
+    A time is a date with its time of day, or a number. A number's unit comes from the column's name, as in
+    `timestamp_ms`. Without one, a Unix time shows its unit by its size, a `timestamp` beside `input_length` is in
+    milliseconds, as Mooncake's, and any other is in seconds.
+
+    A row of lengths gets a synthetic prompt of that many tokens. A length of 0 stands for a failed request, which is
+    not sent. Other columns, such as BurstGPT's model, are not used.
     """
+    # Returns at most `most` requests of the trace's first `seconds`, in the order of their times. Each has its PLACE,
+    # and `at_s` from the first. The first also has the file's NOTES.
     with at(str(path)):
         try:
-            file = trace_rows(path, (*_PROMPT, *REQUEST_COLUMNS, "timestamp"), REQUEST_COLUMNS)
+            file = trace_rows(path, (*PROMPT, *REQUEST_COLUMNS, "timestamp"), REQUEST_COLUMNS)
         except NoColumnError:
             raise InputError(
                 f"the file names none of a trace's columns. Each row needs a timestamp, and {_NEEDED}."
@@ -174,7 +183,7 @@ def _failed(failed: int, places: list[str]) -> str:
 
 
 def _columns(place: str, cells: Cells) -> _Columns:
-    time, prompt, output = (next((name for name in names if name in cells), "") for names in (_TIME, _PROMPT, _OUTPUT))
+    time, prompt, output = (next((name for name in names if name in cells), "") for names in (_TIME, PROMPT, OUTPUT))
     has = f"It has: {first_few(list(cells))}."
     if not time:
         raise InputError(f"{place} has no timestamp. {has} Give requests without times as prompts, not as a trace.")

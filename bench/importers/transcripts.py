@@ -21,6 +21,11 @@ class TranscriptFile:
 
 
 def read_transcript(path: Path) -> TranscriptFile:
+    """A file named `PROMPT_ID.ARM.json` holds one greedy output. It needs `prompt`, and `tokens`: a list of `token`,
+    `logprob` and `top`, which is pairs of a text and its log-probability. The end token is the empty text.
+
+    `arm`, `finish_reason` and `timings` are optional. Inferwatch's own files also give each token's `id` and `top_ids`.
+    """
     with at(str(path)):
         try:
             check_json_text(text := read_text(path))

@@ -22,6 +22,10 @@ K = TypeVar("K")
 
 
 class Context:
+    """The `bench` that a suite's `run` gets. `bench.inputs` has the rows of its input files, by setting, and
+    `bench.emit` reports an event such as `Resolved`.
+    """
+
     def __init__(
         self,
         emit: Callable[[Event], None],
@@ -52,9 +56,11 @@ class Context:
         self._is_watching = False
 
     def progress(self, message: str, fraction: float | None = None) -> None:
+        """Reports progress."""
         self.emit(Progress(message, fraction))
 
     def warn(self, message: str) -> None:
+        """Adds a warning to the run."""
         self.emit(Caution(message))
 
     def cases_among(self, asked: int, available: int, noun: str) -> int:
@@ -65,11 +71,12 @@ class Context:
         return min(asked, available)
 
     def facts(self, facts: Mapping[str, object]) -> None:
+        """Records things that may explain a change, such as versions. An alert names those that differ."""
         for name, value in facts.items():
             self.emit(Fact(name, value))
 
     def cases(self, items: Sequence[T], label: str) -> Iterator[T]:
-        """The items, with progress reported before each."""
+        """Yields the items, and reports progress before each."""
         for done, item in enumerate(items):
             self.progress(f"{label} {done + 1} of {len(items)}", done / len(items))
             yield item
@@ -87,7 +94,7 @@ class Context:
                 work()
 
     def timed(self, work: Callable[[], T]) -> tuple[T, float]:
-        """The work's value and its seconds, with the device idle at both ends."""
+        """Calls `work`, with the device idle at both ends. Returns its value and its seconds."""
         with self.watching() if self.server else self._neighbours, _no_collection():
             self.synchronise()
             start = self.clock()
@@ -96,7 +103,9 @@ class Context:
             return value, self.clock() - start
 
     def interleave(self, arms: Mapping[K, Callable[[], T]]) -> dict[K, tuple[T, float]]:
-        """Time each arm once, in random order, so that the machine's slow spells favour none."""
+        """Times each arm once, in random order, so that a slow spell favours none. Returns each one's value and
+        seconds.
+        """
         return {arm: self.timed(arms[arm]) for arm in self.shuffled(list(arms))}
 
     def shuffled(self, items: Sequence[T]) -> list[T]:

@@ -25,6 +25,7 @@ class Estimate(NamedTuple):
     n: int
 
     def result(self, metric: str, params: Params, cases: Mapping[str, float] | None = None) -> Result:
+        """Makes a `Result` of the estimate."""
         return Result(metric, self.value, self.low, self.high, self.n, params, dict(cases or {}))
 
     def excludes(self, value: float) -> bool:
@@ -85,6 +86,7 @@ def percentile(values: Sequence[float], percent: int, independent: float | None 
 
 
 def median(values: Sequence[float], independent: float | None = None) -> Estimate:
+    """The median. Its interval needs at least 6 values."""
     return percentile(values, 50, independent)
 
 

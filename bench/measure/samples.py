@@ -13,6 +13,7 @@ def values(samples: Sequence[Sample], metric: str, arm: str, params: Params) -> 
 
 
 def by_case(samples: Sequence[Sample], metric: str, arm: str, params: Params) -> dict[str, float]:
+    """One metric's values, by case id."""
     return {s.case_id: s.value for s in samples if s.metric == metric and s.arm == arm and s.params == params}
 
 

@@ -60,7 +60,9 @@ class ExperimentRequest(Protocol):
 
 
 class Client(ABC):
-    """Wrong input raises InputError, and any other failure RunError."""
+    """Everything that the commands and the API can do. Settings are keyword arguments. Ctrl-C cancels the run or the
+    experiment that a call is waiting for.
+    """
 
     # Running and waiting
 
@@ -76,7 +78,9 @@ class Client(ABC):
         needs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> RunRecord:
-        """Runs a suite or a benchmark, and waits. It needs no service. A run that fails is returned too."""
+        """Runs a suite or a benchmark, and waits. It needs no service. A failed run is returned too, so check its
+        `status`. For a benchmark with a `matrix`, run each cell by its name.
+        """
         request = self._single_request(target, settings, labels, commit, branch, worker, needs)
         return list(self.execute(request, Watcher()))[-1]
 
@@ -92,11 +96,11 @@ class Client(ABC):
         needs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> str:
-        """Queues a run with the service, and returns its id."""
+        """Queues a run, and returns its id. It needs a running service."""
         return self.enqueue(self._single_request(target, settings, labels, commit, branch, worker, needs))[0]
 
     def wait(self, run_id: str) -> RunRecord:
-        """Returns the run once it has ended. If it is lost and tried again, that is the last attempt."""
+        """Waits for a submitted run to end. If the run is lost and tried again, this returns the last attempt."""
         return self._wait(run_id, Watcher())
 
     def compare(
@@ -115,7 +119,10 @@ class Client(ABC):
         needs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Comparison:
-        """Runs two variants in turns until there is a verdict. With `gate`, "no worse" is verdict enough."""
+        """Runs two variants in turns until there is a verdict. A variant is a name, an address, a dict of settings, or
+        a list of the command's words. `metrics=["ttft_ms=10%"]` is `--metric`. With `gate=True` it also stops at "no
+        worse", as `check` does.
+        """
         arms = _words(baseline), _words(candidate)
         request = CompareRequest(target, *arms, _plain(settings), margin, max_pairs, max_time, gate, worker)
         request = replace(request, needs=_plain(needs or {}), metrics=metric_words(metrics))
@@ -134,7 +141,9 @@ class Client(ABC):
         needs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Choice:
-        """Runs every option on every benchmark, in turns. A setting goes to each benchmark that has it."""
+        """Runs every option on every benchmark, in turns. An option is a variant, or the text of an `--option`. A
+        setting goes to each benchmark that has it. `report(ReportRequest(choice=found.experiment_id))` gives the page.
+        """
         given = [options] if isinstance(options, str) else options
         words = [each if isinstance(each, str) else _words(each) for each in given]
         request = ChooseRequest(
@@ -156,13 +165,13 @@ class Client(ABC):
         needs: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Bisection:
-        """Finds the commit behind an alert; or the one that made a benchmark worse between `good` and `bad`."""
+        """Finds the commit behind an alert, or the one that made a benchmark worse between `good` and `bad`."""
         listed = revisions.split(",") if isinstance(revisions, str) else list(revisions)
         request = BisectRequest(target, good, bad, listed, metric, _plain(settings), max_runs, worker)
         return self.execute_bisection(replace(request, needs=_plain(needs or {})), Watcher())
 
     def sql(self, query: str) -> "pandas.DataFrame":
-        """A read-only query of the history. Times are in UTC."""
+        """Runs a read-only query of the history. Times are in UTC. Too many rows is an error, never a cut frame."""
         if (answer := self.query(query)).cut:
             raise InputError(f"the answer has over {MAX_ROWS:,} rows. Filter or aggregate, or use `inferwatch export`.")
         return as_frame(answer)
@@ -269,13 +278,16 @@ class Client(ABC):
         """Raises RunError unless the service is well, or a worker of the data directory is connected."""
 
     @abstractmethod
-    def status(self) -> records.ServiceStatus: ...
+    def status(self) -> records.ServiceStatus:
+        """The service's version, its pending runs and any problems."""
 
     @abstractmethod
-    def benchmarks(self) -> records.Catalogue: ...
+    def benchmarks(self) -> records.Catalogue:
+        """The suites and the benchmarks that can be run by name."""
 
     @abstractmethod
-    def workers(self) -> list[records.WorkerInfo]: ...
+    def workers(self) -> list[records.WorkerInfo]:
+        """The workers, including those that are away."""
 
     @abstractmethod
     def forget_worker(self, name: str) -> None:
@@ -287,11 +299,11 @@ class Client(ABC):
 
     @abstractmethod
     def saved_schedules(self) -> list[SavedSchedule]:
-        """Those that the database holds. `benchmarks` also lists the config's."""
+        """The schedules that are saved in the database. `benchmarks` also lists the config's."""
 
     @abstractmethod
     def save_schedule(self, schedule: SavedSchedule) -> SavedSchedule:
-        """Puts a benchmark on a schedule, or changes one that was saved. It may name only what a page may."""
+        """Saves a schedule, or replaces the saved one of that name. It may name only what the dashboard may."""
 
     @abstractmethod
     def remove_schedule(self, name: str) -> None:
@@ -306,7 +318,8 @@ class Client(ABC):
         """Returns one run id, or several if the request asks for each kind of hardware."""
 
     @abstractmethod
-    def get_run(self, run_id: str) -> RunRecord: ...
+    def get_run(self, run_id: str) -> RunRecord:
+        """One run, with its results."""
 
     @abstractmethod
     def runs(
@@ -319,7 +332,7 @@ class Client(ABC):
         limit: int = PAGE,
         offset: int = 0,
     ) -> list[records.RunSummary]:
-        """Newest first. Each word of `search` is somewhere in a run's names, settings, labels, commit or error."""
+        """Lists runs, newest first. `search` finds words in a run's names, settings, labels, commit or error."""
 
     @abstractmethod
     def log(self, run_id: str) -> str:
@@ -331,28 +344,31 @@ class Client(ABC):
 
     @abstractmethod
     def exclude(self, run_id: str, reason: str | None) -> RunRecord:
-        """Takes the run off the trends. With no reason, it counts again."""
+        """Takes the run off the trends. With `reason=None`, it counts again."""
 
     @abstractmethod
     def store_run(self, run: Run, outcome: "Outcome") -> RunRecord:
         """Stores a run that a command has executed by itself."""
 
     @abstractmethod
-    def series(self, series_id: str) -> records.SeriesRecord: ...
+    def series(self, series_id: str) -> records.SeriesRecord:
+        """One metric's history. Each result of a run has its `series_id`."""
 
     @abstractmethod
     def start_experiment(self, request: ExperimentRequest) -> ExperimentRecord:
-        """Queues a request such as a `CompareRequest` or a `BisectRequest` with the service."""
+        """Queues a `CompareRequest`, `ChooseRequest`, `BisectRequest` or `ConfirmRequest`, without waiting for it."""
 
     @abstractmethod
-    def get_experiment(self, experiment_id: str) -> ExperimentRecord: ...
+    def get_experiment(self, experiment_id: str) -> ExperimentRecord:
+        """One experiment, with its progress or its finding."""
 
     @abstractmethod
     def experiments(self, *, limit: int = PAGE, offset: int = 0) -> list[ExperimentRecord]:
-        """Newest first."""
+        """Lists experiments, newest first."""
 
     @abstractmethod
-    def cancel_experiment(self, experiment_id: str) -> ExperimentRecord: ...
+    def cancel_experiment(self, experiment_id: str) -> ExperimentRecord:
+        """Ends the experiment, and cancels its run."""
 
     @abstractmethod
     def store_experiment(self, experiment: Experiment) -> ExperimentRecord:
@@ -364,37 +380,40 @@ class Client(ABC):
 
     @abstractmethod
     def alerts(self) -> list[Alert]:
-        """The open ones."""
+        """The open alerts."""
 
     @abstractmethod
     def incidents(self) -> list[Incident]:
-        """The open ones, the most pressing first."""
+        """The open incidents, the most pressing first."""
 
     @abstractmethod
     def get_incident(self, incident_id: str) -> Incident:
-        """The id of one of its alerts also names it."""
+        """One incident with its history, by its id or that of one of its alerts."""
 
     @abstractmethod
     def decide(self, incident_id: str, action: str, note: str = "", *, revision: int | None = None) -> Incident:
-        """`action` is acknowledge, accept, noise, reopen or note. Raises Conflict if `revision` is not the latest."""
+        """Records a decision about an incident: `action` is acknowledge, accept, noise, reopen or note. Raises
+        `Conflict` if `revision` is given and is not the latest.
+        """
 
     @abstractmethod
     def triage(self, alert_id: str, action: str, note: str = "", *, revision: int | None = None) -> Alert:
-        """Decides about the alert's incident, and gives the alert."""
+        """As `decide`, for the incident of an alert. Returns the alert."""
 
     @abstractmethod
     def query(self, sql: str) -> Answer:
-        """As `sql`, with the rows as JSON values."""
+        """As `sql`, without pandas. It gives `columns`, `types`, `rows` as JSON values, and `cut`."""
 
     @abstractmethod
     def report(self, request: ReportRequest) -> str:
-        """As HTML."""
+        """An HTML report, as text."""
 
     @abstractmethod
-    def imports(self) -> records.Imports: ...
+    def imports(self) -> records.Imports:
+        """The imports so far."""
 
     def upload(self, path: str | os.PathLike[str]) -> str:
-        """Hands a file of this machine to the service. Gives the value for a setting such as `prompts`."""
+        """Uploads an input file to the service. Returns the value to give for a setting such as `prompts`."""
         try:
             source = Path(path).expanduser().open("rb")
         except OSError as error:
@@ -410,7 +429,8 @@ class Client(ABC):
         """`parcel` has the file's content, in the form of a Parquet export."""
 
     @abstractmethod
-    def remove_import(self, import_id: str, *, dry_run: bool = False) -> records.ImportRecord: ...
+    def remove_import(self, import_id: str, *, dry_run: bool = False) -> records.ImportRecord:
+        """Removes all that an import added."""
 
     @abstractmethod
     def judge_imported(self) -> int:

@@ -10,7 +10,7 @@ from storage.records import Better, Check, Origin, Params, Point, Status
 
 
 def to_json(value: Any) -> Any:
-    """A record as plain lists and dicts, with its times as ISO text."""
+    """Turns a record into plain lists and dicts, with its times as ISO text."""
     if dataclasses.is_dataclass(value):
         return {each.name: to_json(getattr(value, each.name)) for each in dataclasses.fields(value)}
     if isinstance(value, dict):
@@ -36,7 +36,7 @@ class RunResult:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """A run with what it found."""
+    """A run with its results: what `run --json` prints."""
 
     run_id: str
     benchmark: str
@@ -94,6 +94,8 @@ class SeriesRecord:
 
 @dataclass(frozen=True)
 class ExperimentRecord:
+    """A comparison, a confirmation, a bisection or a choice, with its status and its finding."""
+
     experiment_id: str
     kind: str
     benchmark: str

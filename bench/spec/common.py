@@ -14,6 +14,10 @@ NO_MODEL = "none"
 KEYWORDS = (STARTER_RETRIEVER, NGRAM, NO_MODEL)  # stand where a model may, and are neither hub names nor folders
 MAX_TOKENS = 1_000_000
 MAX_REQUESTS = 100_000  # of one load
+_MODEL = (
+    "A causal language model: a hub name or a folder. Its chat template is used, with thinking off. A gated model "
+    "needs HF_TOKEN on the worker."
+)
 
 
 def _revision(value: object) -> str:
@@ -23,7 +27,7 @@ def _revision(value: object) -> str:
     return value.strip()
 
 
-def model_setting(default: str, help: str = "A causal language model: a hub name or a folder.") -> str:
+def model_setting(default: str, help: str = _MODEL) -> str:
     return setting(default, Role.IDENTITY, help, reach="model")
 
 
@@ -40,6 +44,7 @@ def cases_setting(default: int, help: str, minimum: int = 1) -> int:
 
 
 def prompts_setting(otherwise: str = "the built-in prompts") -> str:
+    """Declares a setting that names a file of prompts. A run finds its rows in `bench.inputs["prompts"]`."""
     help = f"A file of prompts (text, JSONL, JSON, CSV or Parquet). Empty: {otherwise}."
     return setting("", Role.IDENTITY, help, reach="prompts")
 
@@ -53,13 +58,13 @@ class ModelSettings:
         "", Role.FACT, "The hub model's branch, tag or commit. Empty: its main branch.", normalise=_revision
     )
     tokenizer: str = setting(
-        "", Role.IDENTITY, "A hub name or a folder. Empty: the model's own.", reach="model", neutral=""
+        "", Role.IDENTITY, "The tokenizer: a hub name or a folder. Empty: the model's own.", reach="model", neutral=""
     )
     engine: str = setting(IN_PROCESS, Role.IDENTITY, "What runs the model.", choices=(IN_PROCESS,))
     device: str = setting(
         "auto",
         Role.IDENTITY,
-        "auto is CUDA, MPS or the CPU, whichever is present.",
+        "Where the model runs. auto is the first of CUDA, MPS and the CPU that is present.",
         choices=("auto", "cpu", "cuda", "mps"),
     )
     gpus: int = setting(
@@ -72,8 +77,8 @@ class ModelSettings:
     dtype: str = setting(
         "auto",
         Role.IDENTITY,
-        "auto is float32 on the CPU, bfloat16 on CUDA devices that have it, else float16. int8, on the CPU only, "
-        "quantises the layers' linear weights, and their inputs as they come.",
+        "The number format. auto is float32 on the CPU, bfloat16 on CUDA devices that have it, else float16. int8 is "
+        "dynamic quantisation of the linear layers, on the CPU only.",
         choices=("auto", "float32", "bfloat16", "float16", "int8"),
     )
     attention: str = setting(
@@ -86,11 +91,16 @@ class ModelSettings:
     tuned: bool = setting(
         False,
         Role.IDENTITY,
-        "The fastest faithful way to run the model, in place of stock transformers.",
+        "Use Inferwatch's optimised decoding path in place of stock transformers: float16 weights and a traced step "
+        "on x86 CPUs, CUDA graphs on one GPU. The run fails if the model or device is not supported, or if the "
+        "outputs move.",
         neutral=False,
     )
     invariant: bool = setting(
-        False, Role.IDENTITY, "Logits that are the same to the bit however tokens are batched. Slower.", neutral=False
+        False,
+        Role.IDENTITY,
+        "Batch-invariant kernels: the logits are bit-identical however tokens are batched. Slower.",
+        neutral=False,
     )
     threads: int = setting(0, Role.IDENTITY, "CPU threads. 0: torch's choice.", minimum=0, maximum=1024)
     trust_remote_code: bool = setting(
@@ -100,12 +110,15 @@ class ModelSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class BaseSettings:
-    """The base of every suite's settings."""
+    """For a suite that neither measures a server nor loads a model. Its series depend on its own settings alone."""
 
     environment: str = setting(
-        "", Role.IDENTITY, "An environment that the config declares. Empty: Inferwatch's own.", neutral=""
+        "",
+        Role.IDENTITY,
+        "The software to measure: an environment from the config. Empty: Inferwatch's own.",
+        neutral="",
     )
-    seed: int = seed_setting(Role.INCIDENTAL, "Seeds the order of the arms and any random input.")
+    seed: int = seed_setting(Role.INCIDENTAL, "Seeds any random input, and the order in which alternatives are timed.")
     timeout_s: float = setting(
         3600.0,
         Role.INCIDENTAL,
@@ -113,7 +126,13 @@ class BaseSettings:
         minimum=1,
         maximum=7 * 86_400,
     )
-    keep_text: bool = setting(True, Role.INCIDENTAL, "false stores hashes in place of prompts and outputs.")
+    keep_text: bool = setting(
+        True,
+        Role.INCIDENTAL,
+        "false stores hashes in place of prompts and outputs, leaves out the server's error messages and a "
+        "launched server's output, and removes an uploaded file after the run. Short text can be guessed from its "
+        "hash.",
+    )
 
     def bounds_of(self, name: str) -> dict[str, float]:
         """How much the run uses of the file that this setting names, as arguments for its reader."""
@@ -138,18 +157,18 @@ class ReferenceSettings:
     reference: str = setting(
         "",
         Role.IDENTITY,
-        "What the deployment should be: a hub model, a folder, or a declared llama.cpp or vLLM server. In process, "
-        "empty is the model itself in reference_dtype.",
+        "The model that the deployment should match: a hub name, a folder, or a llama.cpp or vLLM server from the "
+        "config. In process, empty means the model itself in reference_dtype.",
         reach="model",
         normalise=_reference,
     )
     reference_model: str = setting(
-        "", Role.IDENTITY, "The model's name on a reference server. Empty: its only one.", neutral=""
+        "", Role.IDENTITY, "The model's name on a reference server. Needed only if it has several.", neutral=""
     )
     reference_dtype: str = setting(
         "float32",
         Role.IDENTITY,
-        "Of a reference that the run loads. bfloat16 takes half of the memory.",
+        "The dtype of a reference that the run loads. bfloat16 takes half the memory.",
         choices=("float32", "bfloat16"),
     )
 
@@ -160,4 +179,4 @@ class ReferenceSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(BaseSettings, ModelSettings):
-    """The base of the settings of a suite that loads its model itself."""
+    """For a suite that loads `model` itself. Its series also depend on the model, the device and the dtype."""

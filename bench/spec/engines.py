@@ -9,8 +9,9 @@ IN_PROCESS = "transformers"
 
 
 class Ability(StrEnum):
-    """Each value completes "it needs …"."""
+    """What a suite can need of its engine."""
 
+    # Each value completes "it needs …".
     LOGITS = "the whole next-token distribution"
     CACHE = "control of the KV cache"
     HIDDEN_STATES = "the model's hidden states"

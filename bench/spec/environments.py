@@ -30,23 +30,44 @@ def _command(value: object) -> str:
 class EnvironmentKeys:
     """The keys of an [environments.NAME] table, apart from `variables`."""
 
-    python: str = setting("", Role.FACT, "The interpreter. Its folder goes first on PATH. Empty: Inferwatch's own.")
-    prepare: str = setting("", Role.FACT, "A shell command that runs before each run.", normalise=_command)
+    python: str = setting(
+        "",
+        Role.FACT,
+        "The interpreter for runs in process: Python 3.11 or newer, with numpy, torch and transformers. It does "
+        "not need Inferwatch. Its folder goes first on PATH. Empty: Inferwatch's own.",
+    )
+    prepare: str = setting(
+        "",
+        Role.FACT,
+        "A shell command that runs before each run, in the checkout or else the config's folder. If it fails, so "
+        "does the run. It is skipped when a revision is named.",
+        normalise=_command,
+    )
     prepare_timeout_s: float = setting(
-        3600.0, Role.INCIDENTAL, "The run fails if that takes longer.", minimum=1, maximum=86_400
+        3600.0, Role.INCIDENTAL, "The run fails if `prepare` takes longer.", minimum=1, maximum=86_400
     )
     checkout: str = setting("", Role.FACT, "A git checkout whose commit and branch are recorded.")
     main_branch: str = setting(
-        "", Role.INCIDENTAL, "Its branch that counts as main. Empty: main or master. `HEAD`: whatever is checked out."
+        "",
+        Role.INCIDENTAL,
+        "The checkout's branch that counts as main. Only runs on main raise alerts. Empty: main or master. "
+        "`HEAD`: whatever is checked out.",
     )
     build: str = setting(
-        "", Role.FACT, "A shell command that builds a revision, in a copy of the checkout.", normalise=_command
+        "",
+        Role.FACT,
+        "A shell command that builds a revision, in a copy of the checkout. With it, any commit can be measured "
+        "and bisected.",
+        normalise=_command,
     )
     build_timeout_s: float = setting(
         3600.0, Role.INCIDENTAL, "A build fails if it takes longer.", minimum=1, maximum=86_400
     )
     build_cache_gb: float = setting(
-        50.0, Role.INCIDENTAL, "The size of the builds that are kept. The last is always kept.", minimum=0
+        50.0,
+        Role.INCIDENTAL,
+        "Disk space for cached builds. The least recently used go first, and the last one is always kept.",
+        minimum=0,
     )
     commit_url: str = setting(
         "", Role.INCIDENTAL, "The address of a commit's diff, with `{commit}`. Empty: from the checkout's origin."
@@ -56,6 +77,8 @@ class EnvironmentKeys:
 @dataclass(frozen=True, kw_only=True)
 class Environment(EnvironmentKeys):
     name: str = ""  # none for Inferwatch's own
+    # A table of environment variables. `$NAME` in a value is the worker's own variable. They are recorded as facts,
+    # with secrets masked.
     variables: dict[str, str] = field(default_factory=dict)
     folder: str = "."  # the config's
     # The executor fills in these two, once it knows what it measures.

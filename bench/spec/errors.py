@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class InputError(Exception):
-    """What the user gave is wrong. The message names the cause and the fix."""
+    """Wrong input. The message names the cause and the fix."""
 
     def __init__(self, *args: object, field: str = "") -> None:
         super().__init__(*args)
@@ -21,11 +21,11 @@ class NotFound(InputError):
 
 
 class Conflict(InputError):
-    """Someone else has changed the thing since the user looked at it."""
+    """Someone else has decided about the incident since you read its `revision`."""
 
 
 class RunError(Exception):
-    """The work cannot go on, for a reason that the message explains."""
+    """Any other failure that the message explains. A suite raises it to fail its run with that message."""
 
 
 @contextmanager

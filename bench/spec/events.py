@@ -29,7 +29,11 @@ class Fact:
 
 @dataclass(frozen=True)
 class Resolved:
-    """What only the run can know of its series key."""
+    """What only the run can know of its series: its hardware, and what `auto` turned out to be.
+
+    A suite that is not for servers should emit one, or all workers share one series: `bench.emit(Resolved("NVIDIA
+    H100", {"device": "cuda"}))`.
+    """
 
     hardware: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # what `auto` turned out to be
@@ -41,7 +45,7 @@ class Resolved:
 
 @dataclass(frozen=True)
 class Caution:
-    """A warning."""
+    """A warning, which is shown with the run."""
 
     message: str
     disturbed: bool = False  # other work slowed the machine, so the timings decide nothing

@@ -33,19 +33,21 @@ class Figure(Protocol):
 
 @dataclass(frozen=True)
 class Results:
-    """A run's results, with what a sentence about them needs."""
+    """A run's results, as `Suite.finding` gets them."""
 
     every: Sequence[Figure]
     metric: Callable[[str, Params], Metric]  # the declaration of a name, at a point
 
     def known(self, metric: str) -> list[Figure]:
+        """The metric's results that have a value."""
         return [each for each in self.every if each.metric == metric and each.value is not None]
 
     def at(self, metric: str, params: Params) -> Figure | None:
+        """The metric's result at that point, if it has a value."""
         return next((each for each in self.known(metric) if each.params == params), None)
 
     def headlines(self) -> list[Figure]:
-        """Those with a value. Where none is a headline, all that have a value."""
+        """The headline results that have a value. If there are none, all results that have one."""
         known = [each for each in self.every if each.value is not None]
         return [each for each in known if self.metric(each.metric, each.params).headline] or known
 

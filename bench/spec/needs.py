@@ -12,11 +12,11 @@ EACH = "each"
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    worker: str = setting("", Role.INCIDENTAL, "A worker's name.")
+    worker: str = setting("", Role.INCIDENTAL, "Run only on the worker of this name.")
     gpu: str = setting("", Role.INCIDENTAL, "Whole words of the GPU's name, in any case, such as `H100` or `RTX 4090`.")
-    gpu_memory_gb: float = setting(0.0, Role.INCIDENTAL, "At least this on each GPU.", minimum=0, maximum=100_000)
-    memory_gb: float = setting(0.0, Role.INCIDENTAL, "At least this in the machine.", minimum=0, maximum=1_000_000)
-    tags: tuple[str, ...] = setting((), Role.INCIDENTAL, "The worker has all of these.")
+    gpu_memory_gb: float = setting(0.0, Role.INCIDENTAL, "The least memory of each GPU.", minimum=0, maximum=100_000)
+    memory_gb: float = setting(0.0, Role.INCIDENTAL, "The least memory of the machine.", minimum=0, maximum=1_000_000)
+    tags: tuple[str, ...] = setting((), Role.INCIDENTAL, "Tags that the worker must all have.")
     hardware: str = setting(
         "", Role.INCIDENTAL, f"A kind of hardware, as `inferwatch workers` spells it. `{EACH}`: one run on every kind."
     )

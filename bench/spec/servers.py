@@ -89,7 +89,7 @@ def _json_object(value: object) -> str:
 
 
 def _key_setting() -> str:
-    help = "The worker's environment variable that holds the API key."
+    help = "The name of the environment variable that holds the API key, on the machine that sends the requests."
     return setting("", Role.INCIDENTAL, help, reach="trust", normalise=_variable_name)
 
 
@@ -97,22 +97,46 @@ def _key_setting() -> str:
 class Declaration:
     """The keys of a [servers.NAME] table."""
 
-    url: str = setting("", Role.FACT, "The address of a server that is running already.", normalise=root_url)
-    launch: str = setting(
-        "", Role.FACT, "Or a shell command that starts one on 127.0.0.1 at `{port}`.", normalise=_command
+    url: str = setting(
+        "", Role.FACT, "The address of a server that is already running. Give this or `launch`.", normalise=root_url
     )
-    stop: str = setting("", Role.FACT, "A shell command that stops it, for a container.", normalise=_command)
+    launch: str = setting(
+        "",
+        Role.FACT,
+        "A shell command that starts the server for each run, on 127.0.0.1 at `{port}`. It runs in the config's "
+        "folder. `CUDA_VISIBLE_DEVICES` has the reserved GPUs, and `{gpus}` their UUIDs.",
+        normalise=_command,
+    )
+    stop: str = setting(
+        "",
+        Role.FACT,
+        "A shell command that stops it. Needed if `launch` returns at once, or starts a container. Processes that "
+        "`launch` started also get SIGTERM, then SIGKILL after 20 s.",
+        normalise=_command,
+    )
     gpus: int = setting(
         1, Role.INCIDENTAL, "How many GPUs a launch reserves, on a worker that has any.", minimum=0, maximum=64
     )
     start_timeout_s: float = setting(
-        600.0, Role.INCIDENTAL, "How long it may take to become healthy.", minimum=1, maximum=86_400
+        600.0, Role.INCIDENTAL, "How long a launched server may take to become healthy.", minimum=1, maximum=86_400
     )
-    hardware: str = setting("", Role.IDENTITY, "What it runs on. Empty: unknown, or the worker's if it is launched.")
+    hardware: str = setting(
+        "", Role.IDENTITY, "A name for the hardware that it runs on. Empty: unknown, or the worker's if it is launched."
+    )
     api_key_env: str = _key_setting()
-    hours: str = setting("", Role.INCIDENTAL, 'When runs may use it, such as "22:00-06:00".', normalise=_hours)
+    hours: str = setting(
+        "",
+        Role.INCIDENTAL,
+        'When runs may use it, such as "22:00-06:00", in the config\'s time zone. A run waits for these hours, and '
+        "is stopped when they end.",
+        normalise=_hours,
+    )
     max_concurrency: int = setting(
-        MAX_CONCURRENCY, Role.INCIDENTAL, "The most requests at once.", minimum=1, maximum=MAX_CONCURRENCY
+        MAX_CONCURRENCY,
+        Role.INCIDENTAL,
+        "The most requests at once. A higher `concurrency` is refused, and arrivals wait for a free place.",
+        minimum=1,
+        maximum=MAX_CONCURRENCY,
     )
 
 
@@ -163,27 +187,38 @@ def declared_at(url: str, servers: Mapping[str, Server]) -> Server | None:
 
 @dataclass(frozen=True, kw_only=True)
 class ServedSettings(BaseSettings):
-    """The base of the settings of a run against a server."""
+    """For a suite that measures the server that `url` or `server` names. Its series also depend on that server and its
+    model.
+    """
 
-    server: str = setting("", Role.IDENTITY, "A server that the config declares.", neutral="")
+    server: str = setting("", Role.IDENTITY, "The name of a server in the config. Give this or url.", neutral="")
     url: str = setting(
-        "", Role.IDENTITY, "Or the address of a running one.", reach="declared", neutral="", normalise=root_url
+        "",
+        Role.IDENTITY,
+        "The address of a running server, such as localhost:8000.",
+        reach="declared",
+        neutral="",
+        normalise=root_url,
     )
-    model: str = setting("", Role.IDENTITY, "The model's name on the server. Empty: its only one.")
+    model: str = setting("", Role.IDENTITY, "The model's name on the server. Needed only if it has several.")
     engine: str = setting(
-        "auto", Role.IDENTITY, "auto is llamacpp where the server has its routes.", choices=("auto", *SERVER_ENGINES)
+        "auto",
+        Role.IDENTITY,
+        "Which routes to use: llamacpp for llama.cpp's own, openai for /v1 on any server. auto is llamacpp where "
+        "the server has those routes.",
+        choices=("auto", *SERVER_ENGINES),
     )
     api: str = setting(
         "auto",
         Role.IDENTITY,
-        "chat applies the model's template. auto is chat where that works, but plain token ids for synthetic "
-        "prompts on llamacpp.",
+        "chat uses the chat route, which applies the model's template; completions sends the prompt as it is. auto is "
+        "chat where that works, but token ids for synthetic prompts on llamacpp.",
         choices=("auto", "chat", "completions"),
     )
     extra_body: str = setting(
         "",
         Role.IDENTITY,
-        "More fields for every request, as a JSON object. null removes one of ours.",
+        "Extra fields for every request's body, as a JSON object. null removes a field that Inferwatch would send.",
         reach="declared",
         normalise=_json_object,
     )
@@ -194,7 +229,7 @@ class ServedSettings(BaseSettings):
     silence_timeout_s: float = setting(
         120.0,
         Role.INCIDENTAL,
-        "A streamed request fails when the server has sent no token on any of ours for this many seconds.",
+        "Streamed requests fail when none of them has received a token for this many seconds.",
         minimum=0.1,
         maximum=86_400,
     )
@@ -224,9 +259,19 @@ class ServedSettings(BaseSettings):
 class PairedSettings(ServedSettings):
     """The base of the settings of a run that compares its server with a second one."""
 
-    baseline: str = setting("", Role.IDENTITY, "The declared server to compare it with.", neutral="")
+    baseline: str = setting(
+        "",
+        Role.IDENTITY,
+        "The server without speculative decoding, by its name in the config. Give this or baseline_url.",
+        neutral="",
+    )
     baseline_url: str = setting(
-        "", Role.IDENTITY, "Or the address of a running one.", reach="declared", neutral="", normalise=root_url
+        "",
+        Role.IDENTITY,
+        "The address of a running server without speculative decoding.",
+        reach="declared",
+        neutral="",
+        normalise=root_url,
     )
 
     def __post_init__(self) -> None:

@@ -38,10 +38,10 @@ _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str:
 class Role(StrEnum):
     """What a setting means for the series key."""
 
-    IDENTITY = "identity"  # defines the work: another value is another series
-    PARAMETER = "parameter"  # a sweep: each point is a series, and the list itself does not count
-    FACT = "fact"  # may explain a change, so it stays on one trend
-    INCIDENTAL = "incidental"
+    IDENTITY = "identity"  # It defines the work: another value starts a new series.
+    PARAMETER = "parameter"  # Each value is a point of a sweep, with its own series, so adding one keeps the others.
+    FACT = "fact"  # It may explain a change: the trend goes on, and an alert names it.
+    INCIDENTAL = "incidental"  # It does not affect the series.
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,12 @@ def as_text(value: object) -> str:
 
 
 def setting(default: T, role: Role, help: str, **limits: Any) -> T:
-    """Declare a field of a frozen settings dataclass. `limits` are the optional fields of Setting."""
+    """Declares a field of a settings class: a `bool`, an `int`, a `float`, a `str`, or a tuple of one of those.
+
+    `limits` may be `minimum`, `maximum` and `choices`. When you add an identity setting to a suite that has history,
+    also give `neutral`: the value that keeps the old behaviour, at which stored series go on. Put a parameter's value
+    in the `params` of its samples and results.
+    """
     return dataclasses.field(default=default, metadata={"role": role, "help": help, **limits})
 
 

@@ -20,10 +20,13 @@ S = TypeVar("S", bound=BaseSettings)
 
 Finding = Result | Check | Caution | Detail
 
-# timing: varies from run to run, with the machine's load. rate: an average over fixed cases, whose results carry
-# them. invariant: has an ideal value, and any step away from it counts. drift: a numerical error, whose order of
-# magnitude is what matters. A metric without a judge is context, and raises no alert.
 Judge = Literal["timing", "rate", "invariant", "drift"]
+JUDGES: dict[Judge, str] = {
+    "timing": "A figure that varies from run to run. A lasting step or a slow drift raises an alert.",
+    "rate": "An average over fixed cases, compared case by case. Its `Result` carries each case's value in `cases`.",
+    "invariant": "A figure with an `ideal` value. Any step away from it raises an alert.",
+    "drift": "A numerical error. A rise by an order of magnitude raises an alert.",
+}
 # What a comparison watches beside the headlines. errors: a share of `n` requests that failed, or where higher is
 # better, that did not. tail: a high percentile. capacity: the highest load that held; without a value, and with `n`
 # above 0, none of the loads did.
@@ -35,32 +38,37 @@ Against = Literal["itself", "reference", "other references"]
 
 @dataclass(frozen=True)
 class Metric:
-    name: str
-    label: str
-    unit: str
-    better: Better | None
-    judge: Judge | None
-    definition: str
-    headline: bool = False
-    # For drift: values under this are rounding, whatever their ratio. A rate that has one is a distance from its
-    # ideal, whose changes count by their size, and not at all under this.
+    """Declares one kind of result."""
+
+    name: str  # Its name in results, SQL and `--metric`.
+    label: str  # Its name on pages.
+    unit: str  # Such as "ms". A "share" is shown as a percentage.
+    better: Better | None  # "higher", "lower" or None.
+    judge: Judge | None  # How alerts are raised. With None, it is context and raises none.
+    definition: str  # Plain text, shown beside its trend.
+    headline: bool = False  # Show it in the run's summary and on the Overview.
+    # For drift: smaller values are rounding, and raise no alert. A rate with a floor is judged as a distance from
+    # `ideal`, whose change must be at least this large.
     floor: float = 0.0
-    ideal: float = 1.0  # for an invariant, or a distance
-    may_start_short: bool = False  # an invariant that some setups never hold: the first run sets its level
-    pinned: bool = False  # it compares with the pinned run, and accepting its alert moves the pin
-    is_difference: bool = False  # of two shares, so that it reads in percentage points
-    along: str = ""  # a parameter, such as a position, whose values the terminal prints on one line
-    needs_any: tuple[str, ...] = ()  # parameters, of which a result needs one to be a headline and be judged
-    guard: Guard | None = None  # a comparison fails if it is worse, but can pass while it is too noisy to judge
-    percentile: tuple[str, int] | None = None  # the samples' metric and the percent, so that short runs can be pooled
-    alerts_with: str = ""  # a parameter without which a result raises no alert, though comparisons still judge it
-    is_of_outputs: bool = False  # it varies from run to run as a timing does, but a busy machine does not spoil it
-    # For a rate that is the mean of cases drawn from many: what one is called. A few that agree then prove nothing.
+    ideal: float = 1.0  # The perfect value of an invariant or a distance.
+    may_start_short: bool = False  # An invariant that some setups never reach: the first run sets its level.
+    pinned: bool = False  # It compares with the pinned run, and accepting its alert pins the new run.
+    is_difference: bool = False  # It is a difference of two shares, and is shown in percentage points.
+    along: str = ""  # A parameter, such as a position, whose values the terminal prints on one line.
+    needs_any: tuple[str, ...] = ()  # A result is a headline, and is judged, only if it has one of these parameters.
+    # A comparison fails if a guard is worse, but can pass while it is too noisy to judge. "errors": the share of `n`
+    # requests that failed, or where higher is better, that did not. "tail": a high percentile. "capacity": a load.
+    guard: Guard | None = None
+    # A sample's name and a percent, such as ("ttft_ms", 95). Comparisons pool those samples over short runs.
+    percentile: tuple[str, int] | None = None
+    alerts_with: str = ""  # Only results with this parameter raise alerts. Comparisons still judge them all.
+    is_of_outputs: bool = False  # A timing that a busy machine does not spoil, so it is judged in disturbed runs too.
+    # For a rate whose cases are drawn from many: the word for one case. A few cases that agree then prove nothing.
     sample_of: str = ""
-    doubted_by: str = ""  # a rate whose cases are 1 where this metric's case could not be fairly scored
-    stands_for: str = ""  # a check. Once its failure is accepted, it passes while this distance is no worse than then.
-    against: Against | None = None
-    is_quality: bool = True  # false for a rate that does not say how good the outputs are, such as a draft's acceptance
+    doubted_by: str = ""  # Another rate, which is 1 for each case that this metric could not score fairly.
+    stands_for: str = ""  # A check. Once its failure is accepted, it passes while this distance gets no worse.
+    against: Against | None = None  # What it measures a difference from: "itself" or "reference".
+    is_quality: bool = True  # False keeps `choose` from taking it for the outputs' quality, as for draft acceptance.
 
     @property
     def needs_quiet(self) -> bool:
@@ -91,33 +99,37 @@ class Metric:
 
 @dataclass(frozen=True)
 class Suite(Generic[S]):
-    """The base of its settings says what it measures: a server (ServedSettings), a model that it loads itself
-    (RunSettings), or neither (BaseSettings).
-    """
+    """Declares a suite. `--set`, the config, the New run page, trends, alerts and `compare` all follow from it."""
 
-    name: str
-    question: str
-    version: int  # of the method: raise it when old and new results stop being comparable
-    settings: type[S]
-    metrics: tuple[Metric, ...]
-    # `run(settings, context)`. If its module imports torch, give "module:function", so that only a run imports that.
+    name: str  # The same as its entry point's name.
+    question: str  # What it answers, in one sentence.
+    version: int  # Raise it when old and new results stop being comparable. That starts new series.
+    settings: type[S]  # Its settings class.
+    metrics: tuple[Metric, ...]  # One for each kind of result.
+    # `run(settings, bench)` yields a `Sample` for each raw number, and any `Detail`. It has a process of its own, and
+    # what it prints goes to the log. If its module imports torch, give "module:function", so that only runs import it.
     run: str | Callable[[S, Any], Iterable[Sample | Detail]]
+    # `summarise(settings, samples)` yields each `Result`, and any `Check`, `Caution` or `conclusion(text)`.
     summarise: Callable[[S, Sequence[Sample]], Iterable[Finding]]
-    # Results and details from comparing a run's details with those of the pinned run of the same work.
+    # Gives more results and details, from comparing a run's details with those of the pinned run.
     against_baseline: Callable[[Sequence[Detail], Sequence[Detail]], Iterable[Result | Detail]] | None = None
-    # Parameters that split a result into parts. The parts are context: no headline, and no alert.
-    breakdowns: tuple[str, ...] = ()
-    common: tuple[str, ...] = ()  # the settings that a form shows first. Without any: the model, and its own.
-    needs: tuple[Ability, ...] = ()  # of its engine
-    served: "Suite[Any] | None" = None  # its form for servers, with settings and metrics of its own
-    part_columns: tuple[str, ...] = ()  # if any: the terminal prints a row for each part, with only these metrics
-    part_intervals: tuple[str, ...] = ()  # those of the columns that show their interval
-    # Fields of its details with a token or a short answer. keep_text=false hides them, since a hash could be looked up.
+    breakdowns: tuple[str, ...] = ()  # Parameters that split a result into parts. Parts raise no alerts.
+    common: tuple[str, ...] = ()  # The settings that the form shows first. By default, `model` and the suite's own.
+    # What it needs of its engine. A suite that needs what only transformers gives is not sent to a light install.
+    needs: tuple[Ability, ...] = ()
+    served: "Suite[Any] | None" = None  # A second `Suite`, on `ServedSettings`, for runs that name a server.
+    part_columns: tuple[str, ...] = ()  # The metrics that `run --all` prints for each part.
+    part_intervals: tuple[str, ...] = ()  # Those of `part_columns` that are printed with their interval.
+    # Fields of its details that hold one token or a short answer. `keep_text=false` hides them, since a hash of one
+    # could be looked up.
     short_texts: tuple[str, ...] = ()
-    # No server's cache can know its prompts, so an experiment may time it on a start that an earlier run has used.
+    # No prefix cache can hold its prompts, so an experiment may time it on a server that an earlier run has used.
     has_fresh_prompts: bool = False
-    # The sentence that a run opens with. Without one, that is its first conclusion, or else its headline figures.
+    # Makes the run's opening sentence from its `Results`. Without it, or if it returns "", the run opens with its
+    # first conclusion, or else its headline figures.
     finding: "Callable[[Results], str] | None" = None
+    samples: tuple[str, ...] = ()  # The names of its main samples, for documentation only.
+    details: tuple[str, ...] = ()  # The kinds of its details, for documentation only.
 
     @property
     def is_served(self) -> bool:

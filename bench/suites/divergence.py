@@ -17,7 +17,10 @@ CONTEXT_TOKENS = 24
 
 
 def tie_margin_setting() -> float:
-    help = "Nats between two candidates that rounding can overturn. bfloat16 moves each by up to about 0.25."
+    help = (
+        "The largest gap in log-probability between two tokens that counts as a near tie, which rounding may "
+        "flip. bfloat16 moves each by up to about 0.25."
+    )
     return setting(0.5, Role.INCIDENTAL, help, minimum=0)
 
 

@@ -30,7 +30,10 @@ class Answer:
 
 
 class ServedModel:
-    """The model of a run's server. A request that fails ends the run, since leaving it out would bend the results."""
+    """The model on a run's server. Replies are streamed. The server's prefix cache stays on, so a prompt that is the
+    same every night may be answered from it. A request that fails ends the run, since leaving it out would bias the
+    results.
+    """
 
     def __init__(self, loop: asyncio.Runner, endpoint: Endpoint) -> None:
         self._loop, self._endpoint = loop, endpoint
@@ -61,10 +64,10 @@ class ServedModel:
 def served_model(
     settings: ServedSettings, bench: Context, *, temperature: float = 0.0, ignore_eos: bool = False
 ) -> Iterator[ServedModel]:
-    """Waits for the run's server, and records what it is and which model it serves.
+    """Use it as `with served_model(settings, bench) as model`. It waits for the run's server, detects its kind, and
+    records its model and its facts. Without it, a run knows only the server's address.
 
-    If the server's counters show that others used it meanwhile, or other programs kept it waiting for this machine's
-    CPUs, the run is marked as disturbed.
+    The run is marked as disturbed if others used the server meanwhile, or kept it waiting for this machine's CPUs.
     """
     if not isinstance(settings, ServedSettings):
         raise RunError(f"served_model needs a server. Base {type(settings).__name__} on inferwatch.ServedSettings.")

@@ -1,7 +1,8 @@
-"""Writes the history as one table, which is also the form in which every import arrives.
+"""An export is one table, in Parquet or CSV. Every import arrives in this form too.
 
-A row is one `record`: a run, a result, a sample, a detail, a check, an alert, a decision or an experiment. What has no
-column of its own is in `data`, as JSON. The first row, of the kind `export`, states the format.
+The column `record` says what a row is: `run`, `result`, `sample`, `detail`, `check`, `alert`, `decision` or
+`experiment`. The first row, of the kind `export`, states the format. What has no column of its own is JSON in `data`.
+In CSV, text that a spreadsheet would run as a formula, or that starts with an apostrophe, gets an apostrophe in front.
 """
 
 import json

@@ -79,7 +79,7 @@ def test_a_series_without_a_unit_goes_on_in_the_unit_of_its_name(db, file):
 
 def test_a_units_column_that_was_stored_as_a_parameter_keeps_its_series(db, file):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plain_csv, "_UNIT", ("unit",))
+        patch.setattr(plain_csv, "UNIT", ("unit",))
         take(db, file, f"{HEADER},units\n2026-03-01,chat,ttft_ms,85,ms\n")
     assert take(db, file, f"{HEADER},units\n2026-03-02,chat,ttft_ms,86,ms\n")["joined_series"] == 1
 

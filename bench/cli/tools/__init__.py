@@ -39,7 +39,7 @@ def generate(
 
 def search(
     place: Place,
-    queries: Annotated[list[str], argument("QUERY...", "one or more queries")],
+    queries: Annotated[list[str], argument("QUERY", "one or more queries")],
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:

@@ -32,6 +32,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Bisection:
+    """What `bisect` finds."""
+
     benchmark: str
     good: str
     bad: str

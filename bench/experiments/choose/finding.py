@@ -74,6 +74,8 @@ class Option:
 
 @dataclass(frozen=True)
 class Choice:
+    """What `choose` finds."""
+
     benchmarks: list[str]
     margin: float
     options: list[Option]

@@ -38,6 +38,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `compare` and `check` find. `passed` says whether the candidate passes as a gate."""
+
     benchmark: str
     baseline: str  # in words
     candidate: str

@@ -1,4 +1,6 @@
-"""AIPerf's profile_export_aiperf.json. Its inter-token latency is our time per token."""
+"""AIPerf's `profile_export_aiperf.json`. Its `inter_token_latency` is `tpot_ms`, `inter_chunk_latency` is
+`chunk_gap_ms`, and `request_latency` is `e2e_ms`. Its CSV and its file of requests have no settings, and are skipped.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -60,7 +60,18 @@ class _Course:
 
 
 def roles_of(sheet: Sheet, names: Sequence[str], options: Options, stored: Collection[str]) -> dict[str, Role]:
-    """`stored` are the parameters that earlier imports gave these benchmarks. An unclear role is an InputError."""
+    """Any other column is a parameter, a fact or a further measurement, by its name and by how its values change:
+
+    - A statistic or a count of failures, such as `stddev`, `p95` or `errors`, is a measurement. So is a column named
+      like one, such as `duration_s`, that changes from run to run. It splits no series, and its numbers are kept as
+      samples.
+    - A name such as `version`, `host`, `image` or `notes` is a fact.
+    - Any other is a parameter if its values are constant, rarely change, are round numbers, or recur as in a sweep. So
+      is one of the above whose values stand side by side in run after run, with clearly different results.
+
+    If that does not settle it, the command asks for `--parameter` or `--ignore`.
+    """
+    # `stored` are the parameters that earlier imports gave these benchmarks.
     texts = {name: sheet.texts(name, 1000) for name in names}
     roles = {name: role for name in names if (role := _by_name(name, texts[name], options, stored))}
     usual = {name: _usual(name, texts[name]) for name in names}

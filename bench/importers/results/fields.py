@@ -1,6 +1,8 @@
 """Sorts a file's fields into settings, which make a series, and facts, which may explain a change in one.
 
 Whatever is not known to be something else is a setting: two series too many mislead less than one of unlike things.
+Where a file lists every setting, one at 0 or at its known default does not count, so that the columns which a new build
+adds split no trend. A list of numbers is never a setting, unless it is text with whole numbers, such as [1, 128].
 """
 
 import json

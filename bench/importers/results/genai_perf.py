@@ -1,4 +1,6 @@
-"""genai-perf's profile_export_genai_perf.json. AIPerf grew out of it, so its records are read under AIPerf's names."""
+"""genai-perf's `profile_export_genai_perf.json`, which is read as AIPerf's is. It needs `--date`. It counts no
+failures, so there is no `error_rate`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

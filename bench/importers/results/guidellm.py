@@ -1,4 +1,7 @@
-"""guidellm's JSON report. Its ITL is our time per token; its own TPOT includes the first token, and is left out."""
+"""guidellm's JSON report. Its `inter_token_latency_ms`, which weighs requests by their tokens, is `tpot_ms`. Its own
+TPOT includes the first token, and is left out. `request_latency` is `e2e_ms`. `error_rate` counts `errored` requests,
+not `incomplete` ones. A sweep picks new rates each time, so its steps are matched by their number.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,11 @@
-"""llama-bench, as JSON, JSONL, CSV or Markdown. A record is one test, and a run is the tests of one setup in a row."""
+"""llama-bench, as JSON, JSONL, CSV or Markdown. `pp` is `prompt_tokens_per_s`, `tg` is `output_tokens_per_s`, and
+`pp+tg` is `total_tokens_per_s`. Each is a mean, with an interval if the file has the samples. A run is the consecutive
+tests of one setup.
+
+A model is identified by its file's name and size. Markdown names it differently and states no hardware or date, so it
+has its own series, and needs `--date`. No field records compile options: give such builds a `--label`, or a
+`--benchmark` each.
+"""
 
 import json
 import math

@@ -32,14 +32,20 @@ KEYS = ("metric", "value")
 MAX_COLUMNS = 100
 MAX_TIMES = 250_000
 MAX_ROWS_AT_ONCE = 200_000  # of one time, which are held in memory
-_TIME = ("timestamp", "started_at", "datetime", "date", "time")
-_UNIT = ("unit", "units", "uom", "unit_of_measure", "value_unit", "metric_unit")
-_OF_A_RUN = ("benchmark", "model", "hardware", "commit", "branch")
+TIME = ("timestamp", "started_at", "datetime", "date", "time")
+UNIT = ("unit", "units", "uom", "unit_of_measure", "value_unit", "metric_unit")
+OF_A_RUN = ("benchmark", "model", "hardware", "commit", "branch")
 _NUMBERS = ("value", "ci_low", "ci_high", "n")
 
 
 def from_csv(path: Path, reading: Reading) -> Iterator[Measurement]:
-    """In the order of their times. Its scratch files go beside the file."""
+    """Each row has one value. Rows with the same time, benchmark, model, hardware, commit and branch are one run. The
+    suite is `imported`, and every metric is judged as a timing.
+
+    A repeated row counts once; one with another value at the same time is a second run. A last row that was cut off is
+    skipped, with a note.
+    """
+    # Runs come in the order of their times. The scratch files go beside the file.
     table = Table(stream_lines(path), KEYS, every=True)
     limits.check_columns(sum(map(bool, table.header)), MAX_COLUMNS)
     try:
@@ -66,7 +72,7 @@ def _cut_line(sheet: Sheet, path: Path) -> int | None:
     if name in _NUMBERS[:3] and (digits := re.fullmatch(r"([0-9]{0,20})[.,]?", last[2])):  # 12 after such as 125.38
         longer = rf"regexp_matches({end}, '^\d{{{len(digits[1]) + 1},}}[.,]')"
         is_start = f"count(*) {own} > 1 AND bool_and({longer}) {own}"
-    elif name in (*_NUMBERS, *_UNIT, "better") or is_fact(name):
+    elif name in (*_NUMBERS, *UNIT, "better") or is_fact(name):
         is_start = "false"
     else:  # 1 where other rows have 16, and none has 1
         is_start = f"bool_and({end} <> {text}) AND count(*) FILTER (starts_with({end}, {text})) > 1"
@@ -78,11 +84,11 @@ class _Runs:
     def __init__(self, sheet: Sheet, delimiter: str, reading: Reading) -> None:
         self._sheet, self._reading, names = sheet, reading, sheet.names
         is_split = {"date", "time"} <= {*names} and "timestamp" not in names
-        times = ["date", "time"] if is_split else [name for name in _TIME if name in names][:1]
-        unit = next((name for name in _UNIT if name in names), "unit")
+        times = ["date", "time"] if is_split else [name for name in TIME if name in names][:1]
+        unit = next((name for name in UNIT if name in names), "unit")
         self._moments = self._read_times(times)
         self._metrics = Metrics(sheet, unit, reading)
-        others = [name for name in names if name not in (*times, *_OF_A_RUN, *_NUMBERS, "metric", unit, "better")]
+        others = [name for name in names if name not in (*times, *OF_A_RUN, *_NUMBERS, "metric", unit, "better")]
         roles = roles_of(sheet, others, reading.options, self._metrics.stored_parameters)
         self._swept, self._noted, self._measured = (
             [name for name in others if roles[name] == role] for role in ("parameter", "fact", "measured")
@@ -98,7 +104,7 @@ class _Runs:
         self._has_commas = self._mark == "," or delimiter == ";"
         self._point = lru_cache(maxsize=10_000)(self._read_point)
         self._bounds = [name for name in _NUMBERS[1:] if name in names]
-        self._columns = [("metric", unit, "value"), _OF_A_RUN, self._swept, self._bounds, self._noted, self._measured]
+        self._columns = [("metric", unit, "value"), OF_A_RUN, self._swept, self._bounds, self._noted, self._measured]
 
     def _read_times(self, times: Sequence[str]) -> list[datetime]:
         """The different times in order. Makes the view `timed_rows`, whose `moment` is a place among them."""
@@ -165,7 +171,7 @@ class _Runs:
         """A row whose series has another value already is of a further run. A row that is there twice counts once."""
         runs: dict[tuple[str, ...], list[Measurement]] = defaultdict(list)
         seen: dict[tuple[object, ...], dict[float | None, None]] = defaultdict(dict)
-        swept = 5 + len(_OF_A_RUN)
+        swept = 5 + len(OF_A_RUN)
         rest = swept + len(self._swept)
         for row in rows:
             try:

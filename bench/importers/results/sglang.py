@@ -1,4 +1,10 @@
-"""SGLang's serving benchmark. It has the formulas of vLLM's, so its records are read under vLLM's names."""
+"""The JSONL of SGLang's serving benchmark, which is read as vLLM's is. It records no time, so it needs `--date`. It has
+an `error_rate` only with `--output-details`. With speculative decoding or a `stream_interval`, its ITL is not the gap
+between chunks, and is left out.
+
+Of `server_info`, the model's path, `tp_size`, `dp_size` and `pp_size` define the series. The version, dtype,
+quantisation and a few more are kept as facts. For data sets other than `random`, mean lengths count as for vLLM.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,4 +1,10 @@
-"""vLLM's serving benchmark. Its TPOT is ours, and its ITL is our gap between chunks."""
+"""The JSON of `vllm bench serve`. Its TTFT, TPOT, ITL and E2EL are `ttft_ms`, `tpot_ms`, `chunk_gap_ms` and `e2e_ms`,
+and `output_throughput` is `output_tokens_per_s`. Its TTFT counts an empty first chunk. What `--metadata` adds is a
+setting. `steady_state` and probes are left out.
+
+It records no data set, so mean lengths stand in for one: a run joins a series whose prompts are within 15% of its own,
+and whose outputs are within 25%. Give different work that is closer than that its own `--benchmark`.
+"""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The API's routes. Each calls the Client. Their docstrings are the text of docs/api.md."""
+"""The API's routes. Each calls the Client. Their docstrings are the text of docs/reference/api.md."""
 
 import asyncio
 import os

@@ -23,7 +23,7 @@ METRICS = (
         "share",
         "lower",
         "rate",
-        "Replies that had neither ended nor given the right answer at the length limit. They count as not correct.",
+        "Replies that hit output_tokens before giving the right answer. They count as wrong.",
         sample_of="problem",
     ),
     *scores.FLOOR_METRICS,

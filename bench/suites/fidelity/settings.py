@@ -26,7 +26,7 @@ class Scoring(ReferenceSettings):
     concurrency: tuple[int, ...] = setting(
         (4,),
         Role.PARAMETER,
-        "Replies that are written at once, since some faults show only under load.",
+        "Requests in progress at once. Some faults show only under load.",
         minimum=1,
         maximum=MAX_CONCURRENCY,
     )

@@ -26,7 +26,7 @@ METRICS = (
         "nats",
         "lower",
         "rate",
-        "The log-probability of the reference's first choice less that of the token which was served, averaged over "
+        "The reference's log-probability of its own first choice minus that of the token served, averaged over "
         f"the tokens. It is 0 where they agree, and one token counts for at most {MAX_MARGIN:g}.",
         headline=True,
         floor=0.002,
@@ -54,7 +54,8 @@ METRICS = (
         "share",
         "higher",
         "invariant",
-        "Prompts that have as many tokens in the deployment as in the reference, with their chat templates.",
+        "The share of prompts that have the same token count in the deployment as in the reference. Under 1, their "
+        "chat templates probably differ.",
         may_start_short=True,
     ),
     Metric(
@@ -63,7 +64,8 @@ METRICS = (
         "nats",
         None,
         None,
-        "The highest mean_margin that the check `faithful` puts down to rounding, on these replies.",
+        "The limit of the check `faithful`: the highest mean_margin that rounding alone would explain on these "
+        "replies.",
     ),
 )
 
@@ -78,6 +80,8 @@ ON_A_SERVER = Suite(
     metrics=METRICS,
     run="bench.suites.fidelity.served.run:run",
     summarise=summarise,
+    samples=("tokens", "agreed", "margin", "kl", "kl_tokens", "rounding", "repeats_lost", "prompt_excess", "gap_noise"),
+    details=("reply", "worst_token"),
 )
 
 SUITE = Suite(
@@ -91,5 +95,7 @@ SUITE = Suite(
     metrics=METRICS,
     run="bench.suites.fidelity.run:run",
     summarise=summarise,
+    samples=("tokens", "agreed", "margin", "kl", "kl_tokens", "rounding", "repeats_lost", "prompt_excess", "gap_noise"),
+    details=("reply", "worst_token"),
     served=ON_A_SERVER,
 )

@@ -33,7 +33,7 @@ GREEDY = Arm("greedy")
 
 @dataclass(frozen=True, kw_only=True)
 class Contest(ProblemSettings):
-    temperature: float = temperature_setting(0.7, "Every arm but greedy samples at this temperature.")
+    temperature: float = temperature_setting(0.7, "The sampling temperature of every method but greedy.")
     seed: int = seed_setting(Role.IDENTITY, "Picks the problems, and seeds the sampling.")
 
     def arms(self) -> list[Arm]:

@@ -16,13 +16,20 @@ _METHODS = ("greedy", "sample", "lookahead", "vote")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Contest, RunSettings):
-    method: tuple[str, ...] = setting(_METHODS, Role.PARAMETER, "The arms. Greedy always runs.", choices=_METHODS)
-    branches: tuple[int, ...] = setting((4,), Role.PARAMETER, "Futures sampled for a token.", minimum=1, maximum=256)
-    depth: tuple[int, ...] = setting((4,), Role.PARAMETER, "Tokens in each future.", minimum=1, maximum=64)
+    method: tuple[str, ...] = setting(
+        _METHODS, Role.PARAMETER, "The decoding methods to compare. Greedy always runs.", choices=_METHODS
+    )
+    branches: tuple[int, ...] = setting(
+        (4,), Role.PARAMETER, "How many continuations look-ahead samples to choose each token.", minimum=1, maximum=256
+    )
+    depth: tuple[int, ...] = setting(
+        (4,), Role.PARAMETER, "The length of each sampled continuation, in tokens.", minimum=1, maximum=64
+    )
     votes: tuple[int, ...] = setting(
         (0,),
         Role.PARAMETER,
-        "Sampled answers in a majority vote. 0: for each look-ahead, as many as take its forward passes.",
+        "Sampled answers in a majority vote. 0: for each look-ahead setting, as many as cost the same number of "
+        "forward passes.",
         minimum=0,
         maximum=MAX_VOTES,
     )
@@ -42,7 +49,7 @@ class Settings(Contest, RunSettings):
 
 SUITE = Suite(
     name="lookahead",
-    question="Does looking ahead give better answers than greedy decoding, and at what price?",
+    question="Does look-ahead decoding give better answers than greedy decoding, and at what cost?",
     version=2,
     settings=Settings,
     common=("model", "dtype", "difficulty", "cases", "branches", "depth"),
@@ -50,6 +57,8 @@ SUITE = Suite(
     metrics=(*summary.METRICS, *summary.IN_PROCESS_METRICS),
     run="bench.suites.lookahead.run:run",
     summarise=summary.summarise,
+    samples=("correct", "unparsed", "cut_off", "answers", "tokens", "passes", "calls", "seconds", "chance", "constant"),
+    details=("answer",),
     finding=summary.finding,
     breakdowns=("category",),
     part_columns=("accuracy", "accuracy_gain", "constant_accuracy", "chance_accuracy"),

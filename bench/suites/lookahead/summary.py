@@ -32,7 +32,7 @@ METRICS = (
         "share",
         "higher",
         "rate",
-        "The arm's accuracy minus greedy's, on the same problems.",
+        "The method's accuracy minus greedy's, on the same problems.",
         headline=True,
         is_difference=True,
     ),
@@ -42,14 +42,30 @@ METRICS = (
         "x",
         "lower",
         "timing",
-        "The arm's seconds over greedy's, prompts included, interleaved. The interval is over the batches.",
+        "The method's time divided by greedy's, prefill included, timed in turns. The interval is over the batches.",
         headline=True,
     ),
     *FLOOR_METRICS,
-    Metric("gain_p_value", "Exact test of the gain", "p", None, None, "McNemar's, two-sided, of this arm alone."),
+    Metric(
+        "gain_p_value",
+        "Exact test of the gain",
+        "p",
+        None,
+        None,
+        "The p-value of accuracy_gain by McNemar's two-sided test, not corrected for multiple comparisons.",
+    ),
     *OUTPUT_METRICS,
-    Metric("seconds_per_problem", "Time a problem", "s", "lower", None, "A batch's seconds over its problems."),
-    Metric("tokens_per_problem", "Output a problem", "tokens", None, None, "Of all its answers, in a vote."),
+    Metric(
+        "seconds_per_problem", "Time a problem", "s", "lower", None, "A batch's time divided by its number of problems."
+    ),
+    Metric(
+        "tokens_per_problem",
+        "Output a problem",
+        "tokens",
+        None,
+        None,
+        "Output tokens per problem. For a vote, all of its answers count.",
+    ),
     Metric("votes_per_problem", "Votes a problem", "answers", None, None, "The mean size of a vote."),
 )
 IN_PROCESS_METRICS = (
@@ -59,16 +75,19 @@ IN_PROCESS_METRICS = (
         "forward passes",
         "lower",
         None,
-        "One for the prompt, and one for each further token that the model reads. A shared prefix counts once.",
+        "Per problem: one for the prompt, and one for each further token that the model reads. A shared prefix counts "
+        "once.",
     ),
-    Metric("passes_ratio", "Passes over greedy's", "x", "lower", None, "The arm's forward passes over greedy's."),
+    Metric(
+        "passes_ratio", "Passes over greedy's", "x", "lower", None, "The method's forward passes divided by greedy's."
+    ),
     Metric(
         "model_calls",
         "Model calls a problem",
         "calls",
         "lower",
         None,
-        "The calls, one after another, that those passes were made in: what latency follows on a GPU.",
+        "The sequential model calls that those forward passes were batched into. On a GPU, latency follows this.",
     ),
     Metric(
         "gain_over_vote",

@@ -24,8 +24,8 @@ METRICS = (
         "share",
         "higher",
         "invariant",
-        "Prompts whose greedy output is the pinned run's, or parts from it at a margin within the engine's own "
-        "variation. Unknown for the first run, which is the first pin.",
+        "The share of prompts whose greedy output matches the pinned run's, or diverges only within the engine's own "
+        "variation. The first run is pinned, and has no value; accepting an alert pins its run.",
         headline=True,
         pinned=True,
     ),

@@ -44,9 +44,22 @@ class Probe:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    max_drift: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on max_logprob_drift. -1: none.", minimum=-1)
-    max_kl: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on mean_kl. -1: none.", minimum=-1)
-    max_flip_rate: float = setting(NO_LIMIT, Role.INCIDENTAL, "A check on flip_rate. -1: none.", minimum=-1, maximum=1)
+    max_drift: float = setting(
+        NO_LIMIT,
+        Role.INCIDENTAL,
+        "Fail a check if max_logprob_drift is over this, or unknown. -1: no check.",
+        minimum=-1,
+    )
+    max_kl: float = setting(
+        NO_LIMIT, Role.INCIDENTAL, "Fail a check if mean_kl is over this, or unknown. -1: no check.", minimum=-1
+    )
+    max_flip_rate: float = setting(
+        NO_LIMIT,
+        Role.INCIDENTAL,
+        "Fail a check if flip_rate is over this, or unknown. -1: no check.",
+        minimum=-1,
+        maximum=1,
+    )
 
     def limits(self) -> dict[str, float]:
         return {"max_logprob_drift": self.max_drift, "mean_kl": self.max_kl, "flip_rate": self.max_flip_rate}
@@ -140,7 +153,7 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
             "share",
             "lower",
             "rate",
-            "Steps at which the batched call prefers another token than the transcript has.",
+            "The share of steps at which batching changes the top token.",
             headline=True,
         ),
         Metric(
@@ -149,7 +162,8 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
             "nats",
             "lower",
             None,
-            f"The 99th percentile of those changes, over all steps and candidates. It takes {MIN_FOR_P99}.",
+            "The 99th percentile of the change in log-probability, over all steps and top candidates. "
+            f"It needs {MIN_FOR_P99} values.",
         ),
         Metric(
             "max_flip_margin",
@@ -157,7 +171,7 @@ def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
             "nats",
             "lower",
             None,
-            "The most by which the transcript preferred its own token at a flip. Unknown without flips.",
+            "The largest lead in log-probability that batching overturned. Unknown if no token flipped.",
         ),
         Metric(
             "bit_identical_rate",

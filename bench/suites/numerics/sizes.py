@@ -18,14 +18,15 @@ class Probing(probes.Limits):
     batch_sizes: tuple[int, ...] = setting(
         (1, 2, 3, 8),
         Role.PARAMETER,
-        "Tokens per call. Size 1 repeats the transcript's own calls as the control, and always runs.",
+        "Tokens per forward pass when each step is recomputed. 1 is the control: it always runs, and should show no "
+        "drift. Among servers, only llama.cpp allows this test.",
         minimum=1,
         maximum=4096,
     )
     concurrency: tuple[int, ...] = setting(
         (4,),
         Role.PARAMETER,
-        "Sequences decoded together, the others with other prompts. 1: none.",
+        "Also recompute each step in a batch of this many sequences, the others with other prompts. 1: skip this test.",
         minimum=1,
         maximum=4096,
     )

@@ -21,12 +21,16 @@ class Settings(Probing, RunSettings):
     reference: str = setting(
         "",
         Role.PARAMETER,
-        "The model to compare with, in float32 with its default attention. Empty: this one, unless it runs so "
-        "already. none: no comparison.",
+        "A model to compare with, run in float32 with its default attention, to show the error that dtype and "
+        "attention add. For a quantised checkpoint, name the original. Empty: the same model, unless it already runs "
+        "that way. none: no comparison.",
         reach="model",
     )
     max_reference_kl: float = setting(
-        probes.NO_LIMIT, Role.INCIDENTAL, "A check on reference_kl. -1: none.", minimum=-1
+        probes.NO_LIMIT,
+        Role.INCIDENTAL,
+        "Fail a check if reference_kl is over this, or unknown. -1: no check.",
+        minimum=-1,
     )
 
     def __post_init__(self) -> None:
@@ -95,12 +99,14 @@ SUITE = Suite(
             "x",
             "lower",
             "timing",
-            "A transcript's time per token with invariant=true over that without, reading the prompt included. "
-            "Geometric mean of interleaved pairs.",
+            "Time per token with invariant=true, divided by that without, prefill included. Geometric mean of "
+            "interleaved pairs.",
         ),
     ),
     run="bench.suites.numerics.run:run",
     summarise=summarise,
+    samples=("logprob_drift", "candidate_drift", "kl", "flip", "flip_margin", "bit_identical"),
+    details=("transcript", "flip", "worst_step", "pinned_divergence"),
     finding=finding,
     against_baseline=pinned.against_baseline,
     served=ON_A_SERVER,

@@ -24,7 +24,7 @@ FLOOR_METRICS = (
         "share",
         None,
         None,
-        "The score of always giving the commonest right answer. Exact, so it has no interval.",
+        "A baseline: the score of always giving the commonest right answer. It is exact, so it has no interval.",
         headline=True,
     ),
     Metric(
@@ -33,14 +33,19 @@ FLOOR_METRICS = (
         "share",
         None,
         None,
-        "The expected score of picking among a problem's names or options at random; 0 where it has none.",
+        "A baseline: the expected score of guessing among a problem's names or options; 0 where it has none.",
         headline=True,
     ),
 )
 OUTPUT_METRICS = (
     Metric("cut_off_rate", "Cut off", "share", "lower", None, "Answers that had not ended at output_tokens."),
     Metric(
-        "unparsed_rate", "No answer found", "share", "lower", None, "Outputs with no answer, or two. They are wrong."
+        "unparsed_rate",
+        "No answer found",
+        "share",
+        "lower",
+        None,
+        "Replies with no answer, or with two. They count as wrong.",
     ),
 )
 

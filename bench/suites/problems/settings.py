@@ -29,14 +29,14 @@ class ProblemSettings:
         tuple(FAMILIES), Role.IDENTITY, "Kinds of built-in problem, taken in turn.", choices=tuple(FAMILIES)
     )
     difficulty: int = setting(
-        1, Role.IDENTITY, "Of the built-in problems. 1 suits a 135M model.", minimum=1, maximum=HARDEST
+        1, Role.IDENTITY, "The difficulty of the built-in problems. 1 suits a 135M model.", minimum=1, maximum=HARDEST
     )
     cases: int = cases_setting(64, "How many problems.")
     style: str = setting(
         "auto",
         Role.IDENTITY,
-        f"What follows each question. brief asks for one sentence, steps for the working, and plain adds nothing. "
-        f"auto is brief for built-in problems up to difficulty {EASY}, else steps.",
+        "The instruction after each question. brief asks for one sentence, steps for the working, and plain adds "
+        f"nothing. auto is brief for built-in problems up to difficulty {EASY}, else steps.",
         choices=("auto", *INSTRUCTIONS),
     )
     output_tokens: int = output_tokens_setting(

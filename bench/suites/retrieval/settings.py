@@ -21,45 +21,69 @@ class Settings(RunSettings):
         "generative one over Python's standard library, built once.",
     )
     corpus: str = setting("", Role.IDENTITY, "A file of documents for an embedding model to search.", reach="corpus")
-    queries: str = setting("", Role.IDENTITY, "A file of queries. Empty: those of the folder's lists.", reach="queries")
+    queries: str = setting(
+        "", Role.IDENTITY, "A file of queries. Empty: those in the retriever's smoke_test.json.", reach="queries"
+    )
     judgments: str = setting(
         "", Role.IDENTITY, "A file of relevance judgments. Only judged queries are then used.", reach="judgments"
     )
     cases: int = cases_setting(0, "How many queries, from the first. 0: all.", minimum=0)
-    k: int = setting(20, Role.IDENTITY, "How long the lists are.", minimum=1, maximum=1000)
+    k: int = setting(20, Role.IDENTITY, "The number of results for each query.", minimum=1, maximum=1000)
     concurrency: tuple[int, ...] = setting(
         (8,), Role.PARAMETER, "Queries searched together in one batch.", minimum=1, maximum=4096
     )
     beam: tuple[int, ...] = setting(
-        (LISTS_K,), Role.PARAMETER, "First codes that a generative search keeps.", minimum=1, maximum=1000
+        (LISTS_K,),
+        Role.PARAMETER,
+        "The beam width of a generative search: how many first-level codes it keeps.",
+        minimum=1,
+        maximum=1000,
     )
     logits_fp32: bool = setting(False, Role.IDENTITY, "Compute the codes' logits in float32, whatever the dtype.")
     reindex: bool = setting(
         True, Role.IDENTITY, "Embed the documents with this variant too. false: search the reference's embeddings."
     )
     query_prefix: str = setting(
-        "", Role.IDENTITY, 'Put with a space before each query, such as "query:" for E5. Empty: the model\'s own.'
+        "",
+        Role.IDENTITY,
+        'Text to put, with a space, before each query, such as "query:" for E5. Empty: the model\'s own.',
     )
-    document_prefix: str = setting("", Role.IDENTITY, "The same for documents.")
+    document_prefix: str = setting(
+        "", Role.IDENTITY, "Text to put, with a space, before each document. Empty: the model's own."
+    )
     against: str = setting(
         "auto",
         Role.IDENTITY,
-        "lists: the folder's smoke_test.json. variant: the reference variant below, run in turns with this one. "
-        "auto is lists, unless queries or a reference setting is given.",
+        "What to compare with. lists: the results stored in the retriever's smoke_test.json. variant: a second search "
+        "with the reference settings, timed in turns with this one. auto is lists, unless queries or a reference "
+        "setting is given.",
         choices=("auto", "lists", VARIANT),
     )
-    reference: str = model_setting("", "The reference variant's model. Empty: the same.")
+    reference: str = model_setting("", "The model of the reference search. Empty: the same as model.")
     reference_dtype: str = setting(
-        "float32", Role.IDENTITY, "Its dtype.", choices=("float32", "bfloat16", "float16", "int8")
+        "float32",
+        Role.IDENTITY,
+        "The dtype of the reference search.",
+        choices=("float32", "bfloat16", "float16", "int8"),
     )
-    reference_device: str = setting("same", Role.IDENTITY, "Its device.", choices=("same", "cpu"))
-    reference_concurrency: int = setting(1, Role.IDENTITY, "Its batch.", minimum=1, maximum=4096)
-    reference_beam: int = setting(LISTS_K, Role.IDENTITY, "Its beam.", minimum=1, maximum=1000)
+    reference_device: str = setting(
+        "same", Role.IDENTITY, "The device of the reference search.", choices=("same", "cpu")
+    )
+    reference_concurrency: int = setting(
+        1, Role.IDENTITY, "The batch size of the reference search.", minimum=1, maximum=4096
+    )
+    reference_beam: int = setting(
+        LISTS_K, Role.IDENTITY, "The beam width of the reference search.", minimum=1, maximum=1000
+    )
     tie_margin: float = setting(
-        0.0, Role.IDENTITY, "Lists that differ by at most this much score are a near tie. 0: by the dtypes.", minimum=0
+        0.0,
+        Role.IDENTITY,
+        "The largest gap in score that counts as a near tie. 0: by the coarser dtype, in nats (or cosine): 0.001 "
+        "(0.00002) for float32, 0.125 (0.00125) for float16, and 1 (0.01) for bfloat16 and int8.",
+        minimum=0,
     )
     min_agreement: float = setting(
-        0.9, Role.INCIDENTAL, "The check: overlap and top-1 agreement reach this.", minimum=0, maximum=1
+        0.9, Role.INCIDENTAL, "The run's check fails if overlap or top-1 agreement is under this.", minimum=0, maximum=1
     )
 
     def __post_init__(self) -> None:

@@ -11,7 +11,12 @@ def _rate(name: str, label: str, definition: str, *, headline: bool = False) -> 
 _RELEVANCE = (
     _rate("recall_at_k", "Recall", "The share of a query's relevant documents that are in its list."),
     _rate("mrr", "Mean reciprocal rank", "1 over the rank of the first relevant document; 0 if none is in the list."),
-    _rate("ndcg_at_k", "nDCG", "With the grade as the gain, as in trec_eval.", headline=True),
+    _rate(
+        "ndcg_at_k",
+        "nDCG",
+        "Normalised discounted cumulative gain, with the grade as the gain, as in trec_eval.",
+        headline=True,
+    ),
 )
 _CHANGE = "This variant's minus the reference's, paired by query."
 
@@ -48,7 +53,8 @@ SUITE = Suite(
             "score",
             "lower",
             None,
-            "The widest gap in score that two lists disagree across: in nats, or in similarity. 0 if none differ.",
+            "The widest gap in score between two documents that the two searches rank differently, in nats or in "
+            "similarity. 0 if no list differs.",
         ),
         Metric(
             "max_score_drift",
@@ -56,7 +62,7 @@ SUITE = Suite(
             "score",
             "lower",
             None,
-            "The most that the score of a result in both lists differs from the reference variant's.",
+            "The largest difference between a document's score here and in the reference search.",
         ),
         Metric(
             "queries_per_s",
@@ -64,18 +70,25 @@ SUITE = Suite(
             "queries/s",
             "higher",
             "timing",
-            "Queries over the seconds from their text to their results. The interval is over the batches.",
+            "Queries per second, from text to results. The interval is over the batches.",
             headline=True,
         ),
         Metric("latency_ms", "Latency", "ms", "lower", "timing", "The median time of a full batch."),
-        Metric("latency_p95_ms", "Latency, p95", "ms", "lower", None, "Unknown with under 20 full batches."),
+        Metric(
+            "latency_p95_ms",
+            "Latency, p95",
+            "ms",
+            "lower",
+            None,
+            "The 95th percentile of a full batch's time. Unknown with fewer than 20 full batches.",
+        ),
         Metric(
             "speedup",
             "Speedup",
             "x",
             "higher",
             "timing",
-            "The reference variant's seconds over this one's, on the same queries, in turns.",
+            "The reference search's time divided by this one's, on the same queries, timed in turns.",
             headline=True,
         ),
         Metric(
@@ -94,6 +107,11 @@ SUITE = Suite(
     ),
     run="bench.suites.retrieval.run:run",
     summarise=summarise,
+    samples=(
+        *("overlap", "top1", "identical", "same_order", "margin", "score_drift"),
+        *("recall", "reciprocal_rank", "ndcg", "queries", "seconds"),
+    ),
+    details=("difference",),
     finding=finding,
     breakdowns=("arm",),  # the reference's own figures are context
 )

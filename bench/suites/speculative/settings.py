@@ -19,15 +19,16 @@ from storage.records import Params
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Sampling, RunSettings):
-    model: str = model_setting("HuggingFaceTB/SmolLM2-360M-Instruct", "The target: a hub name or a folder.")
+    model: str = model_setting("HuggingFaceTB/SmolLM2-360M-Instruct", "The target model: a hub name or a folder.")
     draft: str = model_setting(
-        DEFAULT_MODEL, "A model with the target's tokenizer; or ngram, which looks its guesses up in the text so far."
+        DEFAULT_MODEL,
+        "The draft model, which needs the target's tokenizer; or ngram, for prompt lookup in the text so far.",
     )
     n_draft: tuple[int, ...] = setting((8,), Role.PARAMETER, "Most tokens in a draft.", minimum=1, maximum=256)
     p_min: tuple[float, ...] = setting(
         (0.75,),
         Role.PARAMETER,
-        "A model stops drafting when its top token's probability among the top 10 is under this.",
+        "A draft model stops when its top token's probability, among its top 10, is under this.",
         minimum=0,
         maximum=1,
     )
@@ -35,18 +36,22 @@ class Settings(Sampling, RunSettings):
         1, Role.IDENTITY, "A draft is dropped when its length plus one is under this.", minimum=0, maximum=257
     )
     ngram_min: int = setting(
-        2, Role.IDENTITY, "ngram drafts when this many of the last tokens have occurred before.", minimum=1, maximum=64
+        2,
+        Role.IDENTITY,
+        "With draft=ngram: the fewest of the last tokens that must match earlier text.",
+        minimum=1,
+        maximum=64,
     )
     method: str = setting(
         "greedy",
         Role.IDENTITY,
-        "How the target picks. sample uses the sampler's settings.",
+        "How the target picks each token. sample uses temperature, top_k and the other sampling settings.",
         choices=("greedy", "sample"),
     )
     prompts: str = prompts_setting()
     cases: int = cases_setting(15, "How many prompts, from each category in turn. Each gives one pair of timings.")
     output_tokens: int = output_tokens_setting(40, "Most tokens in an answer.", minimum=2)
-    seed: int = seed_setting(Role.IDENTITY, "Seeds the sampler, and the order of the arms.")
+    seed: int = seed_setting(Role.IDENTITY, "Seeds the sampler, and the order in which the settings are timed.")
     tie_margin: float = tie_margin_setting()
 
     @property

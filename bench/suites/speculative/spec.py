@@ -11,7 +11,7 @@ def _context(name: str, label: str, unit: str, definition: str) -> Metric:
 
 SUITE = Suite(
     name="speculative",
-    question="Does drafting make the model faster, and why does its output change?",
+    question="Does speculative decoding make the model faster, and does it change the output?",
     version=2,
     settings=Settings,
     common=("model", "draft", "dtype", "n_draft", "cases", "output_tokens"),
@@ -34,8 +34,8 @@ SUITE = Suite(
             "x",
             "higher",
             "timing",
-            "Tokens/s with the draft over tokens/s without, reading the prompt included. Geometric mean of "
-            "interleaved pairs. Under 1, speculation costs time.",
+            "Tokens/s with speculative decoding, divided by tokens/s without, prefill included. Geometric mean of "
+            "interleaved pairs. Under 1, it is slower.",
             headline=True,
         ),
         Metric(
@@ -44,7 +44,7 @@ SUITE = Suite(
             "share",
             "higher",
             "rate",
-            "Accepted over drafted tokens. Drafts dropped for n_min do not count.",
+            "The share of drafted tokens that are accepted. Drafts dropped for n_min do not count.",
             headline=True,
             is_quality=False,
         ),
@@ -54,7 +54,7 @@ SUITE = Suite(
             "tokens",
             "higher",
             "rate",
-            "Tokens gained from each call of the target after the prompt, with or without a draft.",
+            "Tokens gained per forward pass of the target after prefill, with or without a draft.",
             headline=True,
             is_quality=False,
         ),
@@ -64,18 +64,29 @@ SUITE = Suite(
             "share",
             "higher",
             "invariant",
-            "Prompts whose greedy speculative output equals the plain one, token for token. Narrow dtypes often "
-            "start under 1, so it alerts when it falls.",
+            "The share of prompts whose greedy output is the same with and without speculative decoding. In bfloat16 "
+            "or float16 it often starts under 1, so it alerts when it falls.",
             headline=True,
             may_start_short=True,
             is_quality=False,
         ),
         _context(
-            "drafting_time", "Drafting", "share", "Of the time. It includes a draft model's reading of the prompt."
+            "drafting_time",
+            "Drafting",
+            "share",
+            "The share of the time spent drafting, the draft model's prefill included.",
         ),
-        _context("verifying_time", "Verifying", "share", "Of the time: the target's calls after the prompt."),
         _context(
-            "other_time", "The rest", "share", "Of the time: the target's reading of the prompt, picking and roll-back."
+            "verifying_time",
+            "Verifying",
+            "share",
+            "The share of the time spent in the target's forward passes after prefill.",
+        ),
+        _context(
+            "other_time",
+            "The rest",
+            "share",
+            "The share of the time spent on the target's prefill, picking tokens and rolling back the KV cache.",
         ),
         Metric(
             "position_acceptance",
@@ -90,18 +101,23 @@ SUITE = Suite(
             "token_acceptance",
             "Acceptance of a checked token",
             "share",
-            "α: accepted tokens over those that were checked, which leaves out the ones after a rejection.",
+            "α: accepted tokens divided by checked ones. Tokens after a rejection are not checked.",
         ),
-        _context("draft_cost", "Cost of a draft", "steps", "A round's drafting time over a plain decoding step's."),
-        _context("verify_cost", "Cost of verifying", "steps", "A round's verifying time over a plain decoding step's."),
+        _context("draft_cost", "Cost of a draft", "steps", "The time to draft one round, in plain decoding steps."),
+        _context("verify_cost", "Cost of verifying", "steps", "The time to verify one round, in plain decoding steps."),
         _context(
             "predicted_speedup",
             "Predicted speedup",
             "x",
-            "From α, the drafts' lengths and those two costs, if every token stood with the same probability.",
+            "The speedup that the formula of Leviathan and others (2023) predicts from α, the draft lengths, "
+            "draft_cost and verify_cost.",
         ),
         _context(
-            "ideal_speedup", "If verifying cost one step", "x", "The same prediction for an engine where it does."
+            "ideal_speedup",
+            "If verifying cost one step",
+            "x",
+            "The predicted speedup if verifying cost one plain decoding step. A wide gap to predicted_speedup is the "
+            "engine's overhead.",
         ),
         Metric(
             "replay_drift",
@@ -109,11 +125,16 @@ SUITE = Suite(
             "nats",
             "lower",
             None,  # its check alerts
-            "The largest difference, at any step, between the top log-probabilities and those of the same calls "
-            "made again without roll-back.",
+            "The largest change in a top log-probability when the same forward passes are repeated without rolling "
+            "back the KV cache. More than rounding points to a cache bug.",
         ),
     ),
     run="bench.suites.speculative.run:run",
     summarise=summarise,
+    samples=(
+        *("tokens_per_s", "seconds", "rounds", "round_tokens", "drafted", "accepted"),
+        *("identical", "margin", "replay_drift"),
+    ),
+    details=("transcript", "divergence", "replay_mismatch"),
     served=ON_SERVERS,
 )

@@ -14,17 +14,31 @@ MIN_SECONDS = 2.0  # the energy counter moves about ten times a second
 OFTEN_THROTTLED = 0.1
 
 METRICS = (
-    Metric("power_w", "GPU power", "W", None, None, "The GPUs' energy counters over the time measured."),
+    Metric(
+        "power_w",
+        "GPU power",
+        "W",
+        None,
+        None,
+        "Mean power of the NVIDIA GPUs, from their energy counters. Unknown for a point that took under 2 s.",
+    ),
     Metric(
         "joules_per_token",
         "Energy per token",
         "J",
         "lower",
         "timing",
-        "The GPUs' whole energy, their idle draw and reading the prompts included, over the output tokens.",
+        "The GPUs' total energy per output token, idle draw and prefill included.",
     ),
-    Metric("gpu_clock_mhz", "GPU clock", "MHz", None, None, "The mean clock of the multiprocessors."),
-    Metric("throttled_rate", "Throttled", "share", "lower", None, "Time in which power or heat held the clock down."),
+    Metric("gpu_clock_mhz", "GPU clock", "MHz", None, None, "The mean SM clock."),
+    Metric(
+        "throttled_rate",
+        "Throttled",
+        "share",
+        "lower",
+        None,
+        "The share of the time in which power or heat limited the clock.",
+    ),
 )
 
 

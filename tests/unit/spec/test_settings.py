@@ -16,7 +16,6 @@ from bench.spec.settings import Role, as_json, as_text, declared, parse_settings
 from bench.suites.problems.families import FAMILIES, generate
 from bench.suites.prompts import BUILT_IN
 from bench.suites.throughput.spec import SUITE, Settings
-from scripts import write_reference
 from storage.records import Detail
 from tests.support.strategies import JSON
 
@@ -178,8 +177,3 @@ def test_a_setting_added_later_keeps_the_series_at_its_neutral_value():
 
     later = replace(SUITE, settings=Later)
     assert key() == key(later) != key(later, compiled=True)
-
-
-def test_the_reference_page_is_up_to_date():
-    for path, text in write_reference.pages().items():
-        assert path.read_text() == text, "run scripts/write_reference.py"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from bench.engines.servers.backends import openai_format
 from bench.engines.servers.backends.site import Site
@@ -23,14 +23,26 @@ _TOO_LONG = re.compile(
 )
 
 
+class Reports(NamedTuple):
+    """Whether a kind of server reports each thing, or the flag that makes it, for docs/reference/servers.md."""
+
+    draft_counts: str = "No"
+    others_load: str = "No"
+    cached_tokens: str = "No"
+
+
 @dataclass(frozen=True)
 class Backend:
-    """One model on one server. A subclass says how its kind of server differs."""
+    """One model on one server. A subclass says how its kind of server differs.
+
+    A subclass's docstring is its entry in docs/reference/servers.md: its name, and then what users must know.
+    """
 
     site: Site
     model: str
 
     kind: ClassVar[str]  # stored as the fact server_kind
+    reports: ClassVar[Reports] = Reports()
     engine: ClassVar[str] = "openai"  # the setting's value, which is part of the series key
     owner: ClassVar[str] = ""  # of its models, if its list of them tells its kind
     health_path: ClassVar[str] = "/health"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 from bench.engines.servers.accounting import Chunk, Usage
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.openai_format import read_step
 from bench.engines.servers.backends.site import Site, inside
 from bench.engines.servers.counters import ACCEPTED, DRAFTED, Counters, MetricsPage, spec_decode_counts
@@ -35,9 +35,14 @@ _UNSENDABLE = re.compile(
 
 
 class LlamaCpp(Backend):
-    """Through OpenAI's routes."""
+    """llama.cpp's `llama-server`.
+
+    `engine=auto` uses its own routes, which take token ids; `engine=openai` uses `/v1`. It can be the reference of a
+    `fidelity` run. In router mode it needs `model`: a run makes it load that model, and `doctor` does not.
+    """
 
     kind = owner = "llamacpp"
+    reports = Reports("Yes", "`--metrics`", "Yes")
     neutral_sampling: ClassVar[Mapping[str, object]] = {
         "top_k": 0,
         "min_p": 0,

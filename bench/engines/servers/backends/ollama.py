@@ -1,4 +1,4 @@
-"""Ollama. Its OpenAI routes have no field for top_k or the repetition penalty, so the model's own apply."""
+"""Ollama."""
 
 from typing import Any
 
@@ -7,6 +7,13 @@ from bench.engines.servers.backends.site import Site, inside, objects_in, picked
 
 
 class Ollama(Backend):
+    """Ollama.
+
+    It applies the chat template on `/v1/completions` too, so its runs are always stored as `api=chat`. Its OpenAI
+    routes have no field for `top_k` or the repetition penalty, so the model's own values apply. The fact
+    `model_defaults` records them.
+    """
+
     kind = "ollama"
     has_raw_completions = False
 

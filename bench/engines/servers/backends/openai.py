@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.llamacpp import LlamaCpp
 from bench.engines.servers.backends.sglang import Sglang
 from bench.engines.servers.backends.site import Site, picked
@@ -14,9 +14,18 @@ from bench.engines.servers.reply import Reply
 
 
 class PlainOpenAi(Backend):
-    """A gateway hides an engine's own pages, but may pass on its counters, its timings and its errors."""
+    """Any other OpenAI-compatible server: a hosted model, Azure, or a gateway in front of an engine.
+
+    - It gets only OpenAI's fields, so its own `top_k` and penalties stay on, unless its replies carry vLLM's
+      `system_fingerprint`.
+    - Azure works through its v1 API only: `url=https://NAME.openai.azure.com/openai/v1`, with the deployment's name as
+      `model`. Its dated API needs a query and a header that Inferwatch does not send.
+    - Hosted reasoning models count their reasoning against `output_tokens`, so raise it. Hidden reasoning is part of
+      the time to first token.
+    """
 
     kind = "openai"
+    reports = Reports("If it passes on an engine's", "If it passes on an engine's counters", "If it reports them")
     lists_every_model = False  # Azure lists its catalogue, and takes the names of deployments
 
     @classmethod

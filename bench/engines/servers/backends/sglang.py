@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.site import Site, inside, picked
 from bench.engines.servers.counters import ACCEPTED, DRAFTED, ROUNDS, Counters, MetricsPage, accepted_at
 from bench.engines.servers.generation import Generation, Options, Refusal
@@ -23,7 +23,10 @@ _SETTINGS = (
 
 
 class Sglang(Backend):
+    """SGLang."""
+
     kind = owner = "sglang"
+    reports = Reports("Yes", "`--enable-metrics`", "`--enable-cache-report`")
     health_path = "/ready"  # its /health generates a token
     neutral_sampling: ClassVar[Mapping[str, object]] = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
     has_running_counts = True
@@ -68,9 +71,14 @@ class Sglang(Backend):
 
 
 class SglangRouter(Sglang):
-    """Its workers may be SGLang or vLLM, which both take these fields. For vLLM it lists only the name `unknown`."""
+    """SGLang's router.
+
+    Its workers may be SGLang or vLLM, which both take the same fields. For vLLM workers, it lists only the model name
+    `unknown`.
+    """
 
     kind = "sglang-router"
+    reports = Reports("With `api=completions`", "No", "As its workers do")
     owner = ""
     health_path = "/health"
     lists_every_model = False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.site import Site, picked
 from bench.engines.servers.counters import Counters, MetricsPage
 from bench.engines.servers.generation import Refusal
@@ -11,7 +11,10 @@ from bench.engines.servers.reply import Reply
 
 
 class Tgi(Backend):
+    """Hugging Face's Text Generation Inference."""
+
     kind = "tgi"
+    reports = Reports(others_load="Yes")
     # It refuses a top_p of 1, and reads a presence_penalty of 0 as a repetition penalty of 2. Without them it
     # applies neither.
     neutral_sampling: ClassVar[Mapping[str, object]] = {"top_p": None}

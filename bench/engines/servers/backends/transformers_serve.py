@@ -9,6 +9,8 @@ from bench.engines.servers.generation import Generation, Options
 
 
 class TransformersServe(Backend):
+    """`transformers serve`."""
+
     kind = "transformers"
 
     @classmethod

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.site import picked
 from bench.engines.servers.counters import ACCEPTED, DRAFTED, ROUNDS, Counters, MetricsPage, accepted_at
 
@@ -12,7 +12,10 @@ COUNTING_SECONDS = 0.2  # it counts a request after the end of its stream
 
 
 class TensorRtLlm(Backend):
+    """TensorRT-LLM's `trtllm-serve`."""
+
     kind = "trtllm"
+    reports = Reports("`return_perf_metrics: true`", "`return_perf_metrics: true`", "Yes")
     owner = "tensorrt_llm"
     metrics_path = "/prometheus/metrics"  # reading its /metrics would empty a queue that others may rely on
     neutral_sampling: ClassVar[Mapping[str, object]] = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from bench.engines.servers.backends.base import Backend
+from bench.engines.servers.backends.base import Backend, Reports
 from bench.engines.servers.backends.site import picked
 from bench.engines.servers.counters import Counters, MetricsPage, spec_decode_counts
 from bench.spec.errors import RunError
@@ -16,7 +16,13 @@ _FINGERPRINT = re.compile(r"vllm-\S+?(?:-tp(?P<tp>\d+))?(?:-(?:pp\d+|dp\d+|ep))*
 
 
 class Vllm(Backend):
+    """vLLM.
+
+    It can be the reference of a `fidelity` run, if no gateway is in front of it.
+    """
+
     kind = owner = "vllm"
+    reports = Reports("Yes", "Yes", "`--enable-prompt-tokens-details`")
     neutral_sampling: ClassVar[Mapping[str, object]] = {
         "top_k": -1,  # newer releases also take 0, but older ones and SGLang's router do not
         "min_p": 0,

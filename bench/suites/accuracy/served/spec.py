@@ -35,5 +35,7 @@ SUITE = Suite(
     metrics=summary.METRICS,
     run="bench.suites.accuracy.served.run:run",
     summarise=summary.summarise,
+    samples=("correct", "unparsed", "cut_off", "answers", "tokens", "chance", "constant"),
+    details=("answer",),
     breakdowns=("category",),
 )

@@ -18,7 +18,11 @@ _METHODS = ("greedy", "sample", "vote")
 @dataclass(frozen=True, kw_only=True)
 class Settings(Contest, ServedSettings):
     method: tuple[str, ...] = setting(
-        _METHODS, Role.PARAMETER, "The arms. Greedy always runs, and look-ahead needs the logits.", choices=_METHODS
+        _METHODS,
+        Role.PARAMETER,
+        "The decoding methods to compare. Greedy always runs. Look-ahead needs the logits, so it cannot run on a "
+        "server.",
+        choices=_METHODS,
     )
     votes: tuple[int, ...] = setting(
         (5,), Role.PARAMETER, "Sampled answers in a majority vote.", minimum=1, maximum=MAX_VOTES
@@ -73,6 +77,8 @@ SUITE = Suite(
     metrics=summary.METRICS,
     run="bench.suites.lookahead.served.run:run",
     summarise=summarise,
+    samples=("correct", "unparsed", "cut_off", "answers", "tokens", "seconds", "chance", "constant"),
+    details=("answer",),
     finding=summary.finding,
     breakdowns=("category",),
 )

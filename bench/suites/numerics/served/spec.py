@@ -21,14 +21,20 @@ class Settings(Probing, ServedSettings):
     repeats: int = setting(
         3,
         Role.INCIDENTAL,
-        "Times that each prompt is sent alone, to see what varies by itself.",
+        "How often each prompt is sent alone, to measure the server's own variation.",
         minimum=2,
         maximum=1000,
     )
     requests: int = setting(
-        8, Role.IDENTITY, "Times that each prompt is sent at each concurrency, among others.", minimum=2, maximum=10_000
+        8,
+        Role.IDENTITY,
+        "How often each prompt is sent at each concurrency, among other requests.",
+        minimum=2,
+        maximum=10_000,
     )
-    max_distinct_outputs: int = setting(-1, Role.INCIDENTAL, "A check on distinct_outputs. -1: none.", minimum=-1)
+    max_distinct_outputs: int = setting(
+        -1, Role.INCIDENTAL, "Fail a check if distinct_outputs is over this, or unknown. -1: no check.", minimum=-1
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,6 +99,8 @@ SUITE = Suite(
     ),
     run="bench.suites.numerics.served.run:run",
     summarise=summarise,
+    samples=("logprob_drift", "candidate_drift", "kl", "flip", "flip_margin", "bit_identical", "distinct"),
+    details=("transcript", "flip", "worst_step", "pinned_divergence", "divergence"),
     finding=finding,
     against_baseline=pinned.against_baseline,
 )

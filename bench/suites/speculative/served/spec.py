@@ -28,7 +28,7 @@ class Settings(PairedSettings):
     concurrency: tuple[int, ...] = setting(
         (1, 4),
         Role.PARAMETER,
-        "Users who each send a request when their last one ends.",
+        "Closed-loop users: each sends a request when its last one ends.",
         minimum=1,
         maximum=MAX_CONCURRENCY,
     )
@@ -36,14 +36,21 @@ class Settings(PairedSettings):
     cases: int = cases_setting(10, "How many prompts, from each category in turn.")
     output_tokens: int = output_tokens_setting(64, "Most tokens in an answer.", minimum=2)
     temperature: float = setting(
-        0.0, Role.IDENTITY, "0 is greedy, and only then are outputs compared.", minimum=0, maximum=100
+        0.0,
+        Role.IDENTITY,
+        "The sampling temperature. Outputs are compared only at 0, which is greedy.",
+        minimum=0,
+        maximum=100,
     )
     repeats: int = setting(
         4, Role.INCIDENTAL, "Rounds, in each of which both servers get every prompt.", minimum=1, maximum=1000
     )
     tie_margin: float = tie_margin_setting()
     same_model: bool = setting(
-        True, Role.INCIDENTAL, "Refuse two servers whose facts show different weights, quantisation or dtype."
+        True,
+        Role.INCIDENTAL,
+        "Refuse the run if the two servers report different weights, revision, quantisation, dtype or model "
+        "folder name. false compares them anyway.",
     )
 
     def most_at_once(self) -> int:
@@ -131,7 +138,7 @@ def _outputs(outputs: Cases, tie_margin: float) -> Iterator[Finding]:
 
 SUITE = Suite(
     name="speculative",
-    question="Is the server that drafts faster than its baseline, and up to what load?",
+    question="Does speculative decoding make the server faster than its baseline, and up to what load?",
     version=1,
     settings=Settings,
     common=("baseline", "concurrency", "model", "cases", "output_tokens", "repeats"),
@@ -145,8 +152,8 @@ SUITE = Suite(
             "x",
             "higher",
             "timing",
-            "The drafting server's tokens/s over the baseline's, for all users together and reading the prompts "
-            "included; in a category, for each request. Geometric mean of the rounds.",
+            "The speculative server's tokens/s divided by the baseline's, for all users together, prefill included. "
+            "For a category, it is per request. Geometric mean of the rounds.",
             headline=True,
         ),
         Metric(
@@ -155,7 +162,7 @@ SUITE = Suite(
             "share",
             "higher",
             "timing",  # a server's drafts change with how it happens to batch
-            "Accepted over drafted tokens, from the server's replies or its counters.",
+            "The share of drafted tokens that are accepted, from the server's replies or its counters.",
             headline=True,
         ),
         Metric(
@@ -164,7 +171,8 @@ SUITE = Suite(
             "tokens",
             "higher",
             None,  # it would repeat every alert of acceptance_rate
-            "Tokens after the first, over those of them that were not accepted from a draft.",
+            "Tokens gained per decoding step: the tokens after the first, divided by those of them that did not come "
+            "from a draft.",
             headline=True,
         ),
         Metric(
@@ -183,7 +191,8 @@ SUITE = Suite(
             "users",
             "higher",
             None,
-            "The highest concurrency of the sweep up to which every speedup is surely over 1. Unknown if none is.",
+            "The highest concurrency of the sweep up to which every speedup's 95% interval is above 1. Unknown if "
+            "none is.",
             headline=True,
         ),
         Metric(
@@ -198,4 +207,6 @@ SUITE = Suite(
     ),
     run="bench.suites.speculative.served.run:run",
     summarise=summarise,
+    samples=("tokens_per_s", "request_tokens_per_s", "drafted", "accepted", "round_tokens", "identical"),
+    details=("transcript", "divergence"),
 )

@@ -24,7 +24,7 @@ MAX_PROMPT_TOKENS = 50_000_000  # of one point, whose requests are all built bef
 
 
 def _limit(what: str) -> float:
-    return setting(0.0, Role.PARAMETER, f"A limit for goodput: {what}. 0: none.", minimum=0)
+    return setting(0.0, Role.PARAMETER, f"The SLO for {what}. 0: none.", minimum=0)
 
 
 def _deviation(what: str) -> float:
@@ -37,16 +37,16 @@ class Settings(ServedSettings):
     concurrency: tuple[int | Auto, ...] = setting(
         (),
         Role.PARAMETER,
-        "Users who each send a request when their last one ends. auto finds the most that the server takes. Empty: 1 "
-        "and 4. With rate, a cap on open requests.",
+        "Closed-loop users: each sends a request when its last one ends. auto searches for the most users that meet "
+        "the SLO. Empty: 1 and 4. With rate or trace, a cap on open requests.",
         minimum=1,
         maximum=MAX_CONCURRENCY,
     )
     rate: tuple[float | Auto, ...] = setting(
         (),
         Role.PARAMETER,
-        "Requests a second, as Poisson arrivals, in place of users. Each turn counts. auto finds the highest that "
-        "the server takes.",
+        "Open-loop load: requests per second, as Poisson arrivals. Each turn of a conversation is a request. auto "
+        "searches for the highest rate that meets the SLO.",
         minimum=LOWEST_RATE,
         maximum=HIGHEST_RATE,
     )
@@ -61,8 +61,8 @@ class Settings(ServedSettings):
     duration_s: float = setting(
         0.0,
         Role.INCIDENTAL,
-        "Each load starts requests for this many seconds, and then waits for their replies. With requests, whichever "
-        "ends first. 0: no bound.",
+        "Send requests for this many seconds at each load, then wait for the replies. With requests, whichever ends "
+        "first. With trace, replay only this long. 0: no limit.",
         minimum=0,
         maximum=86_400,
     )
@@ -82,7 +82,9 @@ class Settings(ServedSettings):
     length_distribution: str = setting(
         "lognormal",
         Role.IDENTITY,
-        "What lengths with a standard deviation are drawn from.",
+        "The distribution of lengths, if a standard deviation is set. Lengths are its evenly spaced quantiles, so "
+        "every load has the same mix. They are cut at 6 (lognormal), 3 (normal) or 2 (uniform) standard deviations "
+        "above the mean.",
         choices=("lognormal", "normal", "uniform"),
         neutral="lognormal",
     )
@@ -95,7 +97,7 @@ class Settings(ServedSettings):
     think_s: float = setting(
         0.0,
         Role.IDENTITY,
-        "The pause between a reply and its session's next turn.",
+        "Think time: the seconds between a reply and the conversation's next turn.",
         minimum=0,
         maximum=3600,
         neutral=0.0,
@@ -103,30 +105,47 @@ class Settings(ServedSettings):
     trace: str = setting(
         "",
         Role.IDENTITY,
-        "A file to replay at its own times: Mooncake's, Azure's or BurstGPT's, or a log of requests with timestamps.",
+        "A file of requests to replay at their recorded times: a Mooncake, Azure or BurstGPT trace, or a log with "
+        "timestamps.",
         reach="trace",
         neutral="",
     )
-    time_scale: float = setting(1.0, Role.PARAMETER, "2 replays the trace twice as fast.", minimum=0.001, maximum=1e6)
-    max_ttft_ms: float = _limit("time to first token, from the scheduled send")
-    max_tpot_ms: float = _limit("time per token")
-    max_e2e_ms: float = _limit("the whole request, from the scheduled send")
+    time_scale: float = setting(
+        1.0,
+        Role.PARAMETER,
+        "The speed of the replay: 2 is twice as fast, and 0.5 half as fast. Each value has its own series.",
+        minimum=0.001,
+        maximum=1e6,
+    )
+    max_ttft_ms: float = _limit("time to first token, counted from when the request was due")
+    max_tpot_ms: float = _limit("time per output token")
+    max_e2e_ms: float = _limit("end-to-end latency, counted from when the request was due")
     min_within_limits: float = setting(
-        0.95, Role.PARAMETER, "A load meets the limits when this share of its requests do.", minimum=0.01, maximum=1
+        0.95,
+        Role.PARAMETER,
+        "SLO attainment: a load meets the SLO when this share of its requests are within all of its limits.",
+        minimum=0.01,
+        maximum=1,
     )
     shared_prefix_tokens: int = setting(
         0,
         Role.IDENTITY,
-        "Tokens that all prompts of a run start with, for the prefix cache.",
+        "The length of a prefix that all prompts share, to exercise the prefix cache. Each load gets a new one.",
         minimum=0,
         maximum=MAX_TOKENS,
     )
-    ignore_eos: bool = setting(True, Role.IDENTITY, "Ask the server to go on past the end token.")
-    temperature: float = setting(0.0, Role.IDENTITY, "0 is greedy.", minimum=0, maximum=100)
+    ignore_eos: bool = setting(
+        True,
+        Role.IDENTITY,
+        "Ask the server to ignore the end token, so that replies have the length asked for. It is not sent with "
+        "tools or a JSON schema.",
+    )
+    temperature: float = setting(0.0, Role.IDENTITY, "The sampling temperature. 0 is greedy.", minimum=0, maximum=100)
     max_error_rate: float = setting(
         0.1,
         Role.INCIDENTAL,
-        "A load is overloaded, and ends its sweep, when more of its requests fail.",
+        "A load counts as overloaded when more than this share of its requests fail, and no heavier load is sent. "
+        "With trace, the run then fails.",
         minimum=0,
         maximum=0.99,
     )

@@ -29,9 +29,9 @@ def _latency(name: str, label: str, definition: str, *, headline: bool = False) 
 
 def _highest(axis: str, unit: str) -> Metric:
     definition = (
-        f"With `{axis}=auto`: the [capacity](capacity.md), which is 0 if no load meets the limits. Otherwise the "
-        f"highest {axis} of the sweep up to which every one meets them, which raises no alert, and is unknown if none "
-        "does. A sweep without limits gives it when a load is overloaded."
+        f"With `{axis}=auto`: the capacity, or 0 if no load meets the SLO. In a sweep: the highest {axis} up to "
+        "which every load meets the SLO, or without an SLO the last before overload. A sweep's value raises no alert, "
+        "and is unknown if no load qualifies."
     )
     label = f"Highest {axis} within the limits"
     return Metric(
@@ -74,7 +74,9 @@ SUITE = Suite(
             "tokens/s",
             "higher",
             "timing",
-            "Output tokens of the requests that succeeded, over the time in which the load was in force.",
+            "Output tokens per second, of the requests that succeeded. With concurrency, the time runs from the first "
+            "send to the last reply. With rate, it is the time in which the requests arrived, or in which the server "
+            "was saturated if it fell behind.",
             headline=True,
         ),
         Metric(
@@ -83,26 +85,44 @@ SUITE = Suite(
             "tokens/s",
             "higher",
             None,  # it would repeat every alert of tpot_ms
-            "1,000 / time per token. Median.",
+            "The output speed that one user sees: 1,000 / tpot_ms. Median.",
             headline=True,
         ),
         *_latency(
             "ttft",
             "Time to first token",
-            "From writing the request to its first chunk with a token, which may be reasoning.",
+            "Time to first token: from sending the request to the first chunk with a token, which may be reasoning. "
+            "Connecting is not counted.",
             headline=True,
         ),
         *_latency(
             "tpot",
             "Time per token",
-            "The time from the first chunk to the last, over the tokens after the first chunk. Hidden reasoning does "
-            "not count. Unknown for a reply of which a third came at once.",
+            "Time per output token: the time from the first chunk to the last, divided by the tokens after the first "
+            "chunk. Hidden reasoning does not count. Unknown for a reply of which a third came at once.",
             headline=True,
         ),
-        *_latency("chunk_gap", "Gap between chunks", "Pooled over the requests. A chunk may hold several tokens."),
-        *_latency("e2e", "End-to-end time", "From writing the request to its last output or its reason to finish."),
-        *_latency("scheduled_ttft", "First token from arrival", "Time to first token plus the wait to send, if any."),
-        *_latency("scheduled_e2e", "End from arrival", "End-to-end time plus the wait to send, if any."),
+        *_latency(
+            "chunk_gap",
+            "Gap between chunks",
+            "Inter-token latency: the time between two chunks, pooled over the requests. A chunk may hold several "
+            "tokens.",
+        ),
+        *_latency(
+            "e2e",
+            "End-to-end time",
+            "End-to-end latency: from sending the request to its last output or its finish reason.",
+        ),
+        *_latency(
+            "scheduled_ttft",
+            "First token from arrival",
+            "Time to first token, counted from when the request was due. It includes any wait in the client.",
+        ),
+        *_latency(
+            "scheduled_e2e",
+            "End from arrival",
+            "End-to-end latency, counted from when the request was due. It includes any wait in the client.",
+        ),
         Metric(
             "first_answer_ms",
             "Time to the answer",
@@ -118,11 +138,11 @@ SUITE = Suite(
             "requests/s",
             "higher",
             "timing",
-            "Requests that succeeded within every stated limit, a second. Without a limit there is none.",
+            "Requests per second that succeeded and met the SLO. It needs max_ttft_ms, max_tpot_ms or max_e2e_ms.",
             headline=True,
             needs_any=("max_ttft_ms", "max_tpot_ms", "max_e2e_ms"),
         ),
-        Metric("requests_per_s", "Requests", "requests/s", "higher", None, "Those that succeeded, a second."),
+        Metric("requests_per_s", "Requests", "requests/s", "higher", None, "Successful requests per second."),
         Metric(
             "kept_up",
             "Kept up",
@@ -134,7 +154,14 @@ SUITE = Suite(
             needs_any=("rate",),
             guard="capacity",
         ),
-        Metric("within_limits_rate", "Within the limits", "share", "higher", None, "Those requests, out of all."),
+        Metric(
+            "within_limits_rate",
+            "Within the limits",
+            "share",
+            "higher",
+            None,
+            "SLO attainment: the share of all requests that succeeded and met the SLO.",
+        ),
         _highest("concurrency", "users"),
         _highest("rate", "requests/s"),
         Metric(
@@ -182,23 +209,49 @@ SUITE = Suite(
             guard="errors",
             is_of_outputs=True,
         ),
-        Metric("mean_concurrency", "Requests open", "requests", None, None, "The mean over the time measured."),
-        Metric("mean_prompt_tokens", "Prompt length", "tokens", None, None, "The mean, by the server's count."),
-        Metric("mean_output_tokens", "Output length", "tokens", None, None, "The mean, by the server's count if any."),
-        Metric("cached_rate", "Cached", "share", None, None, "Prompt tokens that the server says it had cached."),
+        Metric("mean_concurrency", "Requests open", "requests", None, None, "The mean number of open requests."),
+        Metric(
+            "mean_prompt_tokens",
+            "Prompt length",
+            "tokens",
+            None,
+            None,
+            "The mean prompt length, as the server counts it.",
+        ),
+        Metric(
+            "mean_output_tokens",
+            "Output length",
+            "tokens",
+            None,
+            None,
+            "The mean reply length, as the server counts it if it does.",
+        ),
+        Metric(
+            "cached_rate",
+            "Cached",
+            "share",
+            None,
+            None,
+            "The prefix cache's hit rate: the share of prompt tokens that the server reports as cached.",
+        ),
         Metric(
             "client_lag_ms",
             "The client's lag",
             "ms",
             "lower",
             None,
-            "How late Inferwatch itself noticed things: the 90th percentile of the delay of a timer. Up to 2 ms is "
-            "the timer's own.",
+            "How far the load generator fell behind: the 90th percentile of a timer's delay. Up to 2 ms is normal.",
         ),
         *power.METRICS,
     ),
     run="bench.suites.throughput.served.run:run",
     summarise=summarise,
+    samples=(
+        *("failed", "sent_s", "ended_s", "wait_ms", "ttft_ms", "first_answer_ms", "tpot_ms", "e2e_ms", "chunk_gap_ms"),
+        *("prompt_tokens", "cached_tokens", "asked_tokens", "output_tokens", "chunks", "events", "estimated"),
+        *("valid", "cut_off", "prompt_words", "shares_prefix", "turn", "in_session_s", "client_lag_ms", "client_cpu"),
+    ),
+    details=("reply", "failure"),
     finding=finding,
     breakdowns=(by_turn.TURN,),
     part_columns=by_turn.COLUMNS,
