@@ -90,13 +90,17 @@ def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, 
 
 
 def last_ended(db: Database) -> list[Run]:
-    """The last run of each benchmark on main that ended by itself, apart from confirmations and comparisons."""
+    """The last run of each benchmark on main that ended by itself, apart from confirmations and comparisons.
+
+    One that asks for several kinds of hardware has a run for each that it used in its last day. Failures come last.
+    """
     query = f"""
         {_LIGHT} WHERE run_id IN (
             SELECT arg_max(run_id, queued_at) FROM store.runs
             WHERE status IN ('succeeded', 'failed', 'lost') AND purpose = 'trend' AND origin <> 'import' AND branch = ?
-            GROUP BY benchmark
-        ) ORDER BY benchmark
+            GROUP BY benchmark, needs ->> 'hardware'
+        ) QUALIFY queued_at > max(queued_at) OVER (PARTITION BY benchmark) - INTERVAL 1 DAY
+        ORDER BY benchmark, status <> 'succeeded', queued_at
     """
     return db.select(Run, query, MAIN_BRANCH)
 

@@ -6,7 +6,7 @@ import re
 import shlex
 from contextlib import closing
 from dataclasses import asdict, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import pyarrow.parquet
@@ -191,6 +191,14 @@ def test_a_page_with_a_form_offers_to_show_a_change_of_its_incidents(db, monkeyp
     assert ("Show what has changed" in [each.label for each in app.button]) == is_about_it
     assert "No alert is open" not in text(app)
     assert not is_about_it or "No alert is open" in text(press(app, "Show what has changed"))
+
+
+@pytest.mark.parametrize(("hours", "is_shown"), [(0, True), (30, False)])
+def test_a_success_on_other_hardware_does_not_hide_a_failure(db, hours, is_shown):
+    failed = replace(planned(RunRequest("stub"), NO_CONFIG, "schedule"), needs={"hardware": "A100"})
+    record_and_judge(db, failed, Outcome("failed", "no memory left"), NO_CONFIG)
+    runs.save(db, replace(store_run(db), needs={"hardware": "H100"}, queued_at=now() + timedelta(hours=hours)))
+    assert ("no memory left" in text(page("overview"))) == is_shown
 
 
 def test_a_night_of_disturbed_runs_is_no_all_clear(db):
