@@ -122,7 +122,11 @@ def checked(found: Iterable[Result], limits: dict[str, float]) -> Iterator[Findi
 
 def metrics(*, whole_vocabulary: bool) -> tuple[Metric, ...]:
     """Each compares a deployment with itself, in two kinds of call."""
-    over = "the whole vocabulary" if whole_vocabulary else "the top candidates and the rest as one, so at least that"
+    over = (
+        "the whole vocabulary"
+        if whole_vocabulary
+        else "the top candidates, with all other tokens as one (a lower bound)"
+    )
     compared = "logits" if whole_vocabulary else "top log-probabilities"
     found = (
         Metric(

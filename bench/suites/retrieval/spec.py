@@ -18,7 +18,7 @@ _RELEVANCE = (
         headline=True,
     ),
 )
-_CHANGE = "This variant's minus the reference's, paired by query."
+_CHANGE = "This search's score minus the reference's, paired by query."
 
 SUITE = Suite(
     name="retrieval",
@@ -97,7 +97,7 @@ SUITE = Suite(
             "documents/s",
             "higher",
             "timing",
-            "Embedded in batches of 32, by length.",
+            "Documents embedded per second, in batches of 32 sorted by length.",
         ),
         *_RELEVANCE,
         *(
