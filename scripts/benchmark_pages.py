@@ -55,7 +55,8 @@ UNTIL_DRAWN = """link => new Promise(done => {
   const timer = setInterval(() => {
     const charts = [...document.querySelectorAll('[data-testid=stVegaLiteChart]')]
     const blank = charts.some(chart => !chart.querySelector('svg.marks, canvas'))
-    const waiting = blank || document.querySelector('[data-testid=stSkeleton]')
+    const loading = [...document.querySelectorAll('[data-testid=stMain] img')].some(picture => !picture.complete)
+    const waiting = blank || loading || document.querySelector('[data-testid=stSkeleton]')
     const hasEnded = document.querySelector('[data-testid=stApp]')?.dataset.testScriptState == 'notRunning'
     if (title() && title() != old && hasEnded && !waiting) {
       clearInterval(timer)

@@ -1,7 +1,7 @@
 """A trend the size of a word. Hundreds of them share a page, so each is a bare image and no Altair chart."""
 
+from base64 import b64encode
 from collections.abc import Sequence
-from urllib.parse import quote
 
 from dashboard.charts.style import GREY
 
@@ -30,7 +30,7 @@ def sparkline(values: Sequence[float], colour: str, before: float | None = None)
     return picture(shapes, WIDTH, HEIGHT)
 
 
-def picture(shapes: str, width: int, height: int) -> str:
+def picture(shapes: str, width: int | str, height: int) -> str:
     """SVG shapes as a data URL, since a page's HTML may hold no SVG of its own."""
     svg = f"<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}'>{shapes}</svg>"
-    return "data:image/svg+xml," + quote(svg, safe=" =',/:")
+    return "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()

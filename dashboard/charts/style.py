@@ -21,8 +21,8 @@ Chart = alt.LayerChart
 Spec = dict[str, Any]  # plain Vega-Lite
 
 
-def specification(chart: Chart | Spec) -> Spec:
-    return chart if isinstance(chart, dict) else dict(chart.to_dict(validate=False))
+def specification(chart: Chart) -> Spec:
+    return dict(chart.to_dict(validate=False))
 
 
 def titled(layers: Sequence[Any], title: str, notes: Iterable[str], height: int = 280) -> Chart:

@@ -12,6 +12,7 @@ from bench.spec.errors import InputError
 from bench.spec.registry import find_metric
 from dashboard import navigation
 from dashboard.charts import legend
+from dashboard.charts.plot import as_html
 from dashboard.charts.trend import trend_chart
 from dashboard.components import incident_commits, incident_lines, widgets
 from dashboard.components.failures import guarded
@@ -81,7 +82,7 @@ def _evidence(group: Sequence[Alert], run: Run) -> None:
         title = client().read(trends.title, group[0], metric)
         marks = client().read(trends.upgrades, str(run.workload_id))
         with left:
-            widgets.charts([trend_chart([line], metric, title, widgets.zone(), marks)])
+            widgets.html(as_html(trend_chart([line], metric, title, widgets.zone(), marks)))
             widgets.html(legend.of_marks([line], metric, marks))
     with right:
         if found := causes.of_alerts(group):

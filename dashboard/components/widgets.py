@@ -12,7 +12,7 @@ from markupsafe import Markup
 from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError
 from dashboard import navigation
-from dashboard.charts.style import Chart, Spec, specification
+from dashboard.charts.style import Chart, specification
 from dashboard.components.failures import drawing, guarded
 from dashboard.components.starting import submit_once
 from dashboard.data import run_form
@@ -59,12 +59,19 @@ def notice(label: str, colour: Colour, text: str) -> None:
     )
 
 
-def charts(drawn: Sequence[Chart | Spec | None]) -> None:
+def charts(drawn: Sequence[Chart | None]) -> None:
     """Draws the charts two to a row."""
     present = [chart for chart in drawn if chart is not None]
     for start in range(0, len(present), 2):
         for column, chart in zip(st.columns(min(2, len(present)), gap="large"), present[start:], strict=False):
             column.vega_lite_chart(specification(chart), width="stretch")
+
+
+def plots(drawn: Sequence[Markup]) -> None:
+    """Draws trends two to a row. Each may have a legend under it."""
+    if drawn:
+        cells = markup.joined(Markup("<div>{}</div>").format(each) for each in drawn)
+        html(Markup('<div class="plots">{}</div>').format(cells))
 
 
 def keep_fresh(draw: Callable[[], None], *, is_busy: bool) -> None:

@@ -14,6 +14,7 @@ from bench.spec.registry import find_metric, load_suite
 from bench.spec.suite import Metric
 from dashboard.charts.sparkline import sparkline
 from dashboard.charts.style import BLUE, VERMILION
+from dashboard.data.shared import shared
 from dashboard.data.trends import usual_range
 from dashboard.formatting import markup, words
 from dashboard.suite_views.wording import CONTROL_METHODS
@@ -66,6 +67,7 @@ def _headlines(run: Run) -> list[str]:
         return []
 
 
+@shared
 def figures(db: Database, latest: Sequence[Run], open_alerts: Sequence[Alert]) -> list[Markup]:
     """The HTML of each run's headline figures."""
     alerted: dict[str | None, list[Alert]] = defaultdict(list)

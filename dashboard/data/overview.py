@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from dashboard.data import incidents, runs
 from dashboard.data.incidents import Described
+from dashboard.data.shared import shared
 from storage.database import Database
 from storage.queries import browsing
 from storage.records import MAIN_BRANCH, Delivery, Run, now
@@ -40,11 +41,7 @@ def load_overview(db: Database, declared: Collection[str], since: datetime) -> O
     """What came `since` then is new. A failure of a benchmark that is not `declared` is shown for a week."""
     still_open = incidents.still_open(db, since)
     worse = [each for each in still_open if each.lead.kind != "stale"]
-    failed = [
-        run
-        for run in browsing.last_ended(db)
-        if run.status != "succeeded" and (run.benchmark in declared or run.queued_at > now() - WEEK)
-    ]
+    failed = [run for run in _last_failed(db) if run.benchmark in declared or run.queued_at > now() - WEEK]
     improvements = incidents.describe(db, incidents.improvements(db, now() - WEEK))
     return Overview(
         new=[each for each in worse if each.is_new(since)],
@@ -57,6 +54,11 @@ def load_overview(db: Database, declared: Collection[str], since: datetime) -> O
         pending=runs.pending(db),
         rows=_rows(runs.latest(db), worse),
     )
+
+
+@shared
+def _last_failed(db: Database) -> list[Run]:
+    return browsing.last_ended(db, only_failed=True)
 
 
 def _rows(latest: Sequence[Run], worse: Sequence[Described]) -> list[Row]:

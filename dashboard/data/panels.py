@@ -58,7 +58,7 @@ def load_panels(db: Database, chosen: Selection, shown: Mapping[str, Sequence[Se
             panels.excluded.update({each.point.run_id: (labels[workload], each) for each in line.excluded})
             baseline = _baseline(chosen, line, lines)
             if not line.points or (chosen.scale and baseline is None):
-                reason = "No baseline to be relative to" if line.points else "No value in these days"
+                reason = _why_not_drawn(line, chosen)
                 missing.setdefault((reason, labels[workload]), []).append(point)
                 continue
             label, style = labels[workload], (overlay.colours[workload], 0)
@@ -74,6 +74,14 @@ def load_panels(db: Database, chosen: Selection, shown: Mapping[str, Sequence[Se
     for (reason, label), points in missing.items():
         panels.not_drawn.append(f"{reason}: {label}{' at ' if any(points) else ''}{'; '.join(filter(None, points))}.")
     return panels
+
+
+def _why_not_drawn(line: Line, chosen: Selection) -> str:
+    if line.points:
+        return "No baseline to be relative to"
+    if not line.excluded:
+        return "No value in these days"
+    return "Every run in these days is excluded" if any(chosen.within) else "Every run is excluded"
 
 
 def _baseline(chosen: Selection, line: Line, at_point: Mapping[str, Line]) -> float | None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 
 from bench.spec.suite import on_server
+from dashboard.data.shared import shared
 from dashboard.formatting import words
 from storage.database import Database
 from storage.queries import browsing, queue, runs
@@ -32,9 +33,16 @@ def search(
     return with_server_kinds(db, found)
 
 
+@shared
 def latest(db: Database) -> list[Run]:
     """The last point of each workload, newest first."""
     return with_server_kinds(db, browsing.latest(db))
+
+
+@shared
+def with_trends(db: Database) -> list[Run]:
+    """The last point of each workload, and then the last run of those whose runs are all excluded."""
+    return latest(db) + with_server_kinds(db, browsing.wholly_excluded(db))
 
 
 def with_server_kinds(db: Database, listed: list[Run]) -> list[Run]:

@@ -13,6 +13,7 @@ from bench.history import pins
 from bench.regressions.judge import counts
 from bench.spec.series import differences
 from bench.spec.suite import Metric
+from dashboard.data.shared import shared
 from dashboard.formatting import words
 from storage.database import Database
 from storage.queries import alerts, browsing, history, runs
@@ -39,6 +40,9 @@ _SOFTWARE = (
 
 Range = tuple[datetime | None, datetime | None]
 ALWAYS: Range = (None, None)
+
+_points_of = shared(browsing.points_of)
+_workloads_by_age = shared(browsing.workloads_by_age)
 
 
 class Failure(NamedTuple):
@@ -106,7 +110,7 @@ def load_lines(db: Database, wanted: Mapping[str, Run], within: Range = ALWAYS) 
 
     A line has the failures from its first point until its successor.
     """
-    measured, changes = browsing.points_of(db, wanted), alerts.of_series(db, *wanted)
+    measured, changes = _points_of(db, list(wanted)), alerts.of_series(db, *wanted)
     gains = [each for each in changes if each.kind == "improvement"]
     changed_outputs = pins.changed_outputs(db, browsing.runs_by_id(db, {str(each.run_id) for each in gains}))
     distinct = {run.run_id: run for run in wanted.values()}
@@ -174,7 +178,7 @@ def load_overlay(db: Database, picked: Sequence[str], latest: Mapping[str, Run])
         workloads,
         series,
         sorted(marks),
-        colours(list(workloads), browsing.workloads_by_age(db)),
+        colours(list(workloads), _workloads_by_age(db)),
         wanted[MAX_WORKLOADS:],
     )
 
@@ -256,6 +260,7 @@ def bands(line: Line, metric: Metric) -> list[Band]:
     return found
 
 
+@shared
 def upgrades(db: Database, workload_id: str) -> list[Mark]:
     """Marks each change of software. A fact that changes before most runs, such as a nightly commit, is left out."""
     pairs = list(pairwise(browsing.facts_over_time(db, workload_id, _SOFTWARE)))

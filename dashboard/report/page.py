@@ -23,8 +23,9 @@ from bench.spec.prompt_text import differences_without_prompts
 from bench.spec.registry import find_metric
 from dashboard.charts.changes import by_weight, changes_chart
 from dashboard.charts.frontier import frontier_chart
+from dashboard.charts.plot import as_html
 from dashboard.charts.style import Chart, Spec, specification
-from dashboard.charts.trend import TITLE_WIDTH, trend_chart
+from dashboard.charts.trend import trend_chart
 from dashboard.data import headlines, trends
 from dashboard.data.incidents import Described, describe, history_table, period, state_tag
 from dashboard.data.run_trends import headline_trends
@@ -40,6 +41,7 @@ MAX_CHARTS = 30
 MAX_LINES = 4
 MAX_TRENDS = 12
 CHART_WIDTH, CHOICE_WIDTH, PHONE_WIDTH = 500, 860, 340
+TITLE_WIDTH = 38  # characters that fit on a phone
 LEAD_IN = timedelta(days=28)  # a trend begins this long before the report's days
 AFTER_RECOVERY = timedelta(days=3)  # a chart goes on this long, even past the report's days
 NO_CHART = "The chart could not be drawn, most likely because of a limit on memory such as ulimit -v."
@@ -136,7 +138,6 @@ def _of_days(db: Database, config: Config, request: ReportRequest) -> dict[str, 
     }
     steady = [run for run in known if run.workload_id not in charted]
     drawn = _trends(db, config, steady, labels, drawn_days)
-    _draw_pictures([*regressions, *drawn])
     return {
         "title": f"Inference benchmarks, {first.day} {first:%B %Y} to {last.day} {last:%B %Y}",
         "summary": _in_brief(described, bool(latest)),
@@ -177,7 +178,7 @@ def _trends(
         {
             "label": labels[str(run.workload_id)],
             "about": words.setup(run),
-            "chart": _specification(trend_chart([each.line], each.metric, each.title, config.zone, linked=False)),
+            "chart": as_html(trend_chart([each.line], each.metric, each.title, config.zone), in_report=True),
         }
         for run in latest[:MAX_TRENDS]
         for each in headline_trends(db, run, within, 2 if 2 * len(latest) <= MAX_TRENDS else 1)
@@ -193,9 +194,8 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
         line = replace(line, failures=[each._replace(error="") for each in line.failures])
         if line.points:
             metric, marks = find_metric(run, str(first.metric)), trends.upgrades(db, str(run.workload_id))
-            chart = _specification(
-                trend_chart([line], metric, trends.title(db, first, metric), config.zone, marks, linked=False)
-            )
+            plot = trend_chart([line], metric, trends.title(db, first, metric), config.zone, marks)
+            chart = as_html(plot, in_report=True)
     (shown,) = describe(db, [incident])
     lines = [(state_tag(each, shown.changed_outputs), shown.message(each)) for each in incident.alerts]
     unexplained = causes.NOTHING_DIFFERS if differing == {} else ""
@@ -211,23 +211,19 @@ def _change(db: Database, config: Config, incident: Incident, until: datetime, h
     }
 
 
-def _specification(chart: Chart | Spec, width: int = CHART_WIDTH) -> Spec:
+def _specification(chart: Chart, width: int) -> Spec:
     config = {"font": "sans-serif", "axis": {"gridOpacity": 0.4, "titleFontWeight": 400}}
     return specification(chart) | {"width": width, "padding": {"right": 24, "bottom": 4}, "config": config}
 
 
 def _picture(chart: Chart | None, width: int) -> str:
-    return _pictures([_specification(chart, width)])[0] if chart else ""
-
-
-def _pictures(charts: Sequence[Spec]) -> list[Markup]:
-    """All are drawn at once, by one process. Each comes in two widths, since shrinking one would shrink its text."""
-    if (drawn := pictures.draw([*charts, *map(_for_a_phone, charts)])) is None:
-        return [markup.quiet(NO_CHART)] * len(charts)
-    both = Markup('<figure><div class="wide">{}</div><div class="narrow">{}</div></figure>')
-    return [
-        both.format(Markup(wide), Markup(narrow)) for wide, narrow in zip(drawn, drawn[len(charts) :], strict=False)
-    ]
+    """It comes in two widths, since shrinking one would shrink its text."""
+    if not chart:
+        return ""
+    wide = _specification(chart, width)
+    if (drawn := pictures.draw([wide, _for_a_phone(wide)])) is None:
+        return markup.quiet(NO_CHART)
+    return Markup('<figure><div class="wide">{}</div><div class="narrow">{}</div></figure>').format(*map(Markup, drawn))
 
 
 def _for_a_phone(chart: Spec) -> Spec:
@@ -235,13 +231,6 @@ def _for_a_phone(chart: Spec) -> Spec:
         name: wrap(text, TITLE_WIDTH) for name in ("text", "subtitle") if isinstance(text := chart["title"][name], str)
     }
     return chart | {"width": PHONE_WIDTH, "padding": {"right": 8, "bottom": 4}, "title": chart["title"] | title}
-
-
-def _draw_pictures(changes: list[dict[str, Any]]) -> None:
-    """Puts a picture in place of each chart's specification."""
-    charted = [each for each in changes if each["chart"]]
-    for each, picture in zip(charted, _pictures([each["chart"] for each in charted]), strict=True):
-        each["chart"] = picture
 
 
 def _latest(db: Database, config: Config, latest: Sequence[Run], labels: dict[str, str]) -> Markup | None:

@@ -2,8 +2,9 @@
 
 from datetime import timedelta
 
+from dashboard.charts.plot import Plot, as_html
 from dashboard.charts.shapes import Bar, intervals
-from dashboard.charts.style import Chart, Spec, direction
+from dashboard.charts.style import Chart, direction
 from dashboard.charts.trend import trend_chart
 from dashboard.components import widgets
 from dashboard.data.run_trends import headline_trends
@@ -15,7 +16,10 @@ MAX_CHARTS, MAX_BARS = 4, 24
 
 
 def show(shown: Shown) -> None:
-    widgets.charts(_sweeps(shown) or _trends(shown))
+    if sweeps := _sweeps(shown):
+        widgets.charts(sweeps)
+    else:
+        widgets.plots([as_html(each) for each in _trends(shown)])
     shown.figures()
 
 
@@ -32,7 +36,7 @@ def _sweeps(shown: Shown) -> list[Chart]:
     return charts
 
 
-def _trends(shown: Shown) -> list[Spec]:
+def _trends(shown: Shown) -> list[Plot]:
     """A single figure makes no picture, so it is drawn after those of the runs before it."""
     until = (shown.run.started_at or shown.run.queued_at) + timedelta(microseconds=1)
     found = client().read(headline_trends, shown.run, (None, until), MAX_CHARTS)

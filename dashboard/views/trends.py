@@ -10,6 +10,7 @@ from bench.history.report_request import bounds
 from bench.spec.registry import metric_of
 from bench.spec.suite import Metric
 from dashboard.charts import legend
+from dashboard.charts.plot import as_html
 from dashboard.charts.trend import changes_in_view, trend_chart
 from dashboard.components import incident_lines, url_state, widgets
 from dashboard.data import incidents, panels, runs, trends
@@ -26,7 +27,7 @@ RANGES = {"7": "7 days", "30": "30 days", "90": "90 days", "all": "All", "dates"
 
 def render() -> None:
     st.title("Trends", anchor=False)
-    latest = {str(run.workload_id): run for run in client().read(runs.latest)}
+    latest = {str(run.workload_id): run for run in client().read(runs.with_trends)}
     if latest:
         _choose_and_draw(latest)
     else:
@@ -144,12 +145,14 @@ def _charts(chosen: Selection, drawn: Panels) -> None:
         widgets.notice("not drawn", "orange", reason)
     if charts:
         widgets.html(legend.of_marks([line for _, lines in charts for line in lines], metric, marks))
-    for start in range(0, len(charts), 2):
-        for column, (title, lines) in zip(st.columns(min(2, len(charts)), gap="large"), charts[start:], strict=False):
-            with column:
-                widgets.charts([trend_chart(lines, metric, title, widgets.zone(), marks)])
-                if len(lines) > 1 or len(chosen.overlay.workloads) > 1 or chosen.together:
-                    widgets.html(legend.of_lines(lines))
+    has_legend = len(chosen.overlay.workloads) > 1 or chosen.together
+    widgets.plots(
+        [
+            as_html(trend_chart(lines, metric, title, widgets.zone(), marks))
+            + (legend.of_lines(lines) if has_legend or len(lines) > 1 else "")
+            for title, lines in charts
+        ]
+    )
 
 
 def _lists(drawn: Panels) -> None:

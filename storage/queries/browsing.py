@@ -76,6 +76,19 @@ def latest(db: Database, since: datetime | None = None, until: datetime | None =
     return db.select(Run, query, until, since)
 
 
+def wholly_excluded(db: Database) -> list[Run]:
+    """The last run of each workload that has no point, because all of its runs are excluded. Newest first."""
+    query = f"""
+        {_LIGHT} WHERE run_id IN (
+            SELECT arg_max(run_id, {PLACE}) FROM store.runs
+            WHERE status = 'succeeded' AND purpose = 'trend'
+              AND workload_id IN (SELECT workload_id FROM store.runs WHERE exclusion IS NOT NULL)
+            GROUP BY workload_id HAVING count(exclusion) = count(*)
+        ) ORDER BY started_at DESC
+    """
+    return db.select(Run, query)
+
+
 def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, Any]]:
     """Those of each workload's last undisturbed point on main, newest first."""
     query = f"""
@@ -89,7 +102,7 @@ def latest_results(db: Database, since: datetime, limit: int) -> list[dict[str, 
     return db.rows(query, MAIN_BRANCH, since, limit)
 
 
-def last_ended(db: Database) -> list[Run]:
+def last_ended(db: Database, *, only_failed: bool = False) -> list[Run]:
     """The last run of each benchmark on main that ended by itself, apart from confirmations and comparisons.
 
     One that asks for several kinds of hardware has a run for each that it used in its last day. Failures come last.
@@ -100,9 +113,10 @@ def last_ended(db: Database) -> list[Run]:
             WHERE status IN ('succeeded', 'failed', 'lost') AND purpose = 'trend' AND origin <> 'import' AND branch = ?
             GROUP BY benchmark, needs ->> 'hardware'
         ) QUALIFY queued_at > max(queued_at) OVER (PARTITION BY benchmark) - INTERVAL 1 DAY
+              AND NOT (? AND status = 'succeeded')
         ORDER BY benchmark, status <> 'succeeded', queued_at
     """
-    return db.select(Run, query, MAIN_BRANCH)
+    return db.select(Run, query, MAIN_BRANCH, only_failed)
 
 
 def search(

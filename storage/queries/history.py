@@ -39,11 +39,13 @@ def results_of_runs(runs: str, columns: str) -> str:
     """A query for the results of the runs in that table. Materialize it before you filter by series.
 
     It finds the rows by their runs, since reading the series of every row takes several times as long. Ids pass
-    through lists so that DuckDB takes them for few, and filters its scans by them.
+    through lists so that DuckDB takes them for few, and filters its scans by them. Only the least id lets it skip
+    the older part of the table.
     """
     return f"""
         SELECT {columns} FROM store.results WHERE rowid IN (
-            SELECT unnest(list(rowid)) FROM store.results WHERE run_id IN (SELECT unnest(list(run_id)) FROM {runs})
+            SELECT unnest(list(rowid)) FROM store.results
+            WHERE run_id IN (SELECT unnest(list(run_id)) FROM {runs}) AND run_id >= (SELECT min(run_id) FROM {runs})
         )
     """
 

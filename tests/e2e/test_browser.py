@@ -16,7 +16,7 @@ from tests.support.pages import MARKUP
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on the PATH")
-POINTS = ".mark-symbol.role-mark path[aria-label*='Samples']"
+POINTS = ".plot a[aria-label*='Samples']"
 
 
 @contextmanager
@@ -74,8 +74,10 @@ def test_a_run_started_in_the_browser_is_followed_charted_and_queried(home, pret
 
         page.get_by_role("link", name="Trends").last.click()
         expect(page.locator(POINTS)).to_have_count(2)
+        page.evaluate("window.isSameApplication = true")
         page.locator(POINTS).first.click()
         expect(page).to_have_url(run_url)
+        assert page.evaluate("window.isSameApplication")
 
         go(page, "SQL")
         page.get_by_role("textbox", name="Query").fill("SELECT settings ->> 'model' AS model FROM runs")

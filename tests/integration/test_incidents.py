@@ -66,11 +66,6 @@ def report(db, since, until):
     return read(render(db, NO_CONFIG, ReportRequest(since, until)))
 
 
-@pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
-    monkeypatch.setattr("dashboard.report.pictures.draw", lambda charts: None)  # which takes a process
-
-
 @pytest.fixture
 def slow(db):
     """A database with one confirmed incident, from the ninth night on."""

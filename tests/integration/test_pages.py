@@ -39,7 +39,7 @@ from tests.support.helpers import (
     store_run,
 )
 from tests.support.models import write_model
-from tests.support.pages import MARKUP, NAMES, charts, control, drawn, page, press, source, text
+from tests.support.pages import MARKUP, NAMES, charts, control, drawn, page, press, source, text, trend_plots
 
 pytestmark = pytest.mark.usefixtures("service")
 STALE = dict.fromkeys(("run", "alert", "workload", "metric", "baseline", "candidate", "target", "suite", "tab"), "gone")
@@ -107,7 +107,7 @@ def test_each_suite_has_its_view_its_headlines_and_its_trends(db, tiny, retrieve
         everything = text(page("runs", run=run.run_id, tab="results"))
         assert all(words.heading(metric) in everything for metric in metrics)
         assert next(each.label for each in metrics if each.headline and each.judge) in text(page("overview"))
-        assert charts(page("trends", workload=run.workload_id))
+        assert trend_plots(page("trends", workload=run.workload_id))
         assert all(page("runs", run=run.run_id, tab=tab).dataframe for tab in ("details", "samples"))
 
 
@@ -130,7 +130,7 @@ def test_an_imported_run_opens_with_its_figure_and_its_trend(db):
     runs.save(db, replace(run, origin="import", suite="imported", units={"speed": ["units/s", "higher"]}))
     view = page("runs", run=run.run_id)
     assert "Speed is 100 units/s (95% interval 97.0 to 103)." in text(view)
-    assert list(charts(view)) == ["speed, up to this run"]
+    assert list(trend_plots(view)) == ["speed, up to this run"]
 
 
 def test_a_search_is_drawn_with_its_loads(db):
@@ -363,7 +363,7 @@ def test_pages_name_the_kind_of_server(db, facts, shown):
     run = store_run(db)
     runs.save(db, replace(run, settings=run.settings | {"engine": "openai"}, facts=facts))
     assert all(shown in text(app) for app in (page("overview"), page("runs"), page("runs", run=run.run_id)))
-    assert shown in charts(page("trends"))["Speed"]["title"]["subtitle"]
+    assert shown in trend_plots(page("trends"))["Speed"].subtitle
 
 
 def test_the_sql_page_shows_rows(db):

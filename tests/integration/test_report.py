@@ -106,27 +106,26 @@ def test_a_report_opens_with_its_largest_regression(january):
     )
 
 
-@pytest.mark.usefixtures("titles_for_charts")
 def test_a_report_leaves_out_a_regression_after_its_days(regressed):
     assert "Regressions None" in read(render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05")))
 
 
-@pytest.mark.usefixtures("titles_for_charts")
 def test_a_report_without_alerts_has_trends(regressed):
-    assert "Chart: Speed" in render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05"))
+    assert render(regressed, NO_CONFIG, ReportRequest("2026-01-01", "2026-01-05")).count("<circle") == 5
 
 
-@pytest.mark.usefixtures("titles_for_charts")
 def test_days_in_which_every_run_failed_say_so_and_show_the_weeks_before(db):
     store_run(db)
     failed = replace(planned(RunRequest("stub"), NO_CONFIG, "cli"), queued_at=FIRST_NIGHT + timedelta(days=8))
     record_and_judge(db, failed, Outcome("failed", "no server"), NO_CONFIG)
     shown = read(render(db, NO_CONFIG, ReportRequest("2026-01-08", "2026-01-14")))
-    assert re.search(r"nothing was measured on main. 1 run \(1 failed\).*Chart: Speed", shown)
+    assert re.search(r"nothing was measured on main. 1 run \(1 failed\).*Speed higher is better", shown)
 
 
-def test_a_chart_is_also_drawn_at_the_width_of_a_phone(january):
-    wide, narrow = (int(re.search(rf'"{kind}"><svg[^>]* width="(\d+)', january)[1]) for kind in ("wide", "narrow"))
+def test_a_chart_is_also_drawn_at_the_width_of_a_phone(regressed):
+    pair = [row["run_id"] for row in regressed.rows("SELECT run_id FROM runs ORDER BY started_at")[6:8]]
+    page = render(regressed, NO_CONFIG, ReportRequest(runs=pair))
+    wide, narrow = (int(re.search(rf'"{kind}"><svg[^>]* width="(\d+)', page)[1]) for kind in ("wide", "narrow"))
     assert narrow <= 360 < wide
 
 
@@ -137,7 +136,6 @@ def test_a_report_of_two_runs_has_its_largest_change_and_then_a_chart(regressed)
     assert re.search(r"Speed: inconclusive, -30.0% \(.*Chart: Candidate against baseline.*Verdict", shown)
 
 
-@pytest.mark.usefixtures("titles_for_charts")
 def test_a_price_that_cannot_be_used_is_explained(regressed):
     assert "There is no cost to give" in render(regressed, NO_CONFIG, replace(JANUARY, hourly_price=2))
 
@@ -160,7 +158,6 @@ def test_a_report_prices_tokens(measured):
     assert re.search("EUR per million output tokens.*None set.*at 2.5 an hour", measured.priced)
 
 
-@pytest.mark.usefixtures("titles_for_charts")
 def test_without_an_hourly_price_a_report_has_no_cost(measured):
     assert "per million" not in read(render(measured.db, NO_CONFIG, JANUARY))
 
@@ -219,10 +216,9 @@ def test_without_limits_a_rate_counts_only_as_far_as_it_was_served():
 
 def test_a_report_whose_charts_crash_is_written_without_them(home, tmp_path):
     with closing(Database(home.path)) as db:
-        for night in range(3):
-            store_run(db, night, speed=5 if night else 100)
+        pair = [store_run(db, night, speed=5 if night else 100).run_id for night in range(2)]
     (tmp_path / "vl_convert.py").write_text("import os\nos.abort()")  # as its engine does under `ulimit -v`
     variables = os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{os.environ['PYTHONPATH']}"}
-    done = inferwatch(home, "report", "--from", "2026-01-01", "-o", tmp_path / "out.html", env=variables)
+    done = inferwatch(home, "report", "--compare", *pair, "-o", tmp_path / "out.html", env=variables)
     assert done.returncode == 0
-    assert re.search("speed must be over 10.*The chart could not be drawn", read((tmp_path / "out.html").read_text()))
+    assert re.search("The chart could not be drawn.*Verdict", read((tmp_path / "out.html").read_text()))

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 from datetime import UTC, timedelta
+from xml.dom import minidom
 from zoneinfo import ZoneInfo
 
-import altair
 import numpy as np
 import pytest
 from hypothesis import given
@@ -15,12 +15,14 @@ from bench.regressions.triage import triage
 from bench.runner.outcome import Outcome
 from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError
+from dashboard.charts.plot import as_html
 from dashboard.charts.style import GREEN, VERMILION
 from dashboard.charts.trend import trend_chart
 from dashboard.data import trends
 from dashboard.formatting import words
 from storage.queries import alerts, history, incidents, runs, schedules
 from storage.records import Alert, Point, now
+from tests.support import plots
 from tests.support.helpers import (
     FIRST_NIGHT,
     NO_CONFIG,
@@ -31,7 +33,7 @@ from tests.support.helpers import (
     started,
     store_run,
 )
-from tests.support.pages import charts, page, text
+from tests.support.pages import page, text, trend_plots
 from tests.support.stub import SUITE
 
 SPEED, ACCURACY = SUITE.metric("speed"), SUITE.metric("accuracy")
@@ -43,12 +45,6 @@ def line_of(values, disturbed=()):
         Point(str(n), FIRST_NIGHT + n * hour, float(v), None, None, 1, n in disturbed) for n, v in enumerate(values)
     ]
     return trends.Line("line", "engine", points)
-
-
-def rows(chart, field):
-    """Of the first layer that has it."""
-    tables = (each["data"]["values"] for each in chart["layer"])
-    return next(own for own in tables if own and field in own[0])
 
 
 def drawn(lines, zone=UTC):
@@ -78,8 +74,21 @@ def test_the_band_holds_most_runs_and_ignores_spikes_and_disturbed_ones():
 
 
 def test_times_are_on_the_viewers_clock_and_changes_are_from_the_baseline():
-    (row, _) = rows(drawn([replace(line_of([110, 90]), baseline=100)], ZoneInfo("Asia/Tokyo")), "stretch")
-    assert (row["time"], row["Started"], row["value"]) == ("2026-01-01T11:00:00Z", "Thu 1 Jan 2026, 11:00 JST", 0.1)
+    dot, _ = drawn([replace(line_of([110, 90]), baseline=100)], ZoneInfo("Asia/Tokyo")).dots
+    assert (f"{dot.time:%F %H:%M}", dot.value) == ("2026-01-01 11:00", 10)
+    assert dot.tip.startswith("Thu 1 Jan 2026, 11:00 JST\nValue: 110 units/s")
+
+
+@pytest.mark.parametrize(("baseline", "title", "value"), [(None, "(%)", 75), (0.5, "Change (points)", 25)])
+def test_a_share_is_drawn_in_the_unit_of_its_axis(baseline, title, value):
+    chart = trend_chart([replace(line_of([0.75]), baseline=baseline)], ACCURACY, "Accuracy", UTC)
+    assert (chart.y_title.endswith(title), chart.dots[0].value) == (True, value)
+
+
+def test_a_disturbed_run_is_hollow_and_off_the_line():
+    chart = drawn([line_of([100, 50, 101], disturbed={1})])
+    assert [dot.is_hollow for dot in chart.dots] == [False, True, False]
+    assert [[value for _, value in curve.points] for curve in chart.curves] == [[100, 101]]
 
 
 @pytest.mark.parametrize(
@@ -95,8 +104,8 @@ def test_a_failed_run_breaks_the_line_and_an_upgrade_is_marked(db):
     record_and_judge(db, failed, Outcome("failed", "it broke", FIRST_NIGHT + timedelta(days=2)), NO_CONFIG)
     (series,) = history.series_of_workload(db, stored[0].workload_id)
     chart = drawn([trends.load_line(db, stored[0], series.series_id, "line")])
-    assert [row["stretch"] for row in rows(chart, "stretch")] == [0, 0, 1, 1]
-    assert [row["link"] for row in rows(chart, "Why")] == [f"runs?run={failed.run_id}"]
+    assert [len(curve.points) for curve in chart.curves] == [2, 2]
+    assert [dot.link for dot in chart.dots if "it broke" in dot.tip] == [f"runs?run={failed.run_id}"]
     assert trends.upgrades(db, series.workload_id) == [(stored[2].started_at, "commit", "commit old → new")]
 
 
@@ -104,20 +113,21 @@ def test_a_gain_whose_outputs_changed_is_not_drawn_as_an_improvement(db):
     stored = [store_run(db, night, speed=100 if night < 7 else 140) for night in range(12)]
     (gain,) = incidents.improvements(db, stored[0].started_at)[0].alerts
     line = trends.load_line(db, stored[0], gain.series_id, "line")
-    assert [rows(drawn([replace(line, doubted=each)]), "State")[0]["colour"] for each in ([], [gain])] == [
+    assert [drawn([replace(line, doubted=each)]).rules[0].colour for each in ([], [gain])] == [
         GREEN,
         VERMILION,
     ]
 
 
-def test_a_trend_with_every_mark_is_valid_vega_lite():
+def test_a_trend_with_every_mark_is_valid_svg():
     line = line_of([100, 101, 99, 100, 102, 70])
     first, moment = line.points[0], line.points[-1].started_at
     alert = Alert("a", "regression", "confirmed", "b", moment, "It fell.")
     more = {"failures": [trends.Failure("f", moment, "why")], "excluded": [trends.Excluded(first, "why")]}
     chart = trend_chart([replace(line, alerts=[alert], **more)], SPEED, "Speed", UTC, [trends.Mark(moment, "a", "b")])
-    altair.LayerChart.validate(chart)
-    assert len(chart["layer"]) == 8
+    seen = plots.read(as_html(chart))
+    assert len(minidom.parseString(seen.svg).getElementsByTagName("circle")) == len(seen.runs()) == 6
+    assert (len(seen.targets), len(chart.rules), len(chart.areas)) == (9, 2, 1)
 
 
 def test_a_series_that_a_setting_ended_is_drawn_beside_its_successor(service):
@@ -125,8 +135,8 @@ def test_a_series_that_a_setting_ended_is_drawn_beside_its_successor(service):
     store_run(service.db, 5, size=9, origin="cli")
     chain, (mark,) = trends.lineage(service.db, stored[3])
     assert (chain, mark.text) == ([stored[0].workload_id, stored[3].workload_id], "A new series, with size 2")
-    (chart,) = charts(page("trends", workload=stored[3].workload_id)).values()
-    assert chart["layer"][-1]["encoding"]["color"]["scale"]["domain"] == ["stub · size 2", "stub · size 1"]
+    (chart,) = trend_plots(page("trends", workload=stored[3].workload_id)).values()
+    assert [each.tip.split("\n")[0] for each in chart.runs()] == ["stub · size 2"] * 2 + ["stub · size 1"] * 2
     assert "No value in these days" in text(page("trends", **{"from": "2027-01-01"}))
 
 
@@ -149,6 +159,15 @@ def test_an_excluded_run_leaves_the_trend_and_its_alert_until_it_is_put_back(ser
 def test_excluding_a_workloads_only_run_closes_its_alert(service):
     client_of(service).exclude(store_run(service.db, speed=5).run_id, "a slip")
     assert alerts.still_open(service.db) == []
+
+
+def test_a_benchmark_whose_runs_are_all_excluded_lists_them_on_trends(service):
+    stored, kept = [store_run(service.db, night) for night in range(2)], store_run(service.db, 0, size=2, origin="cli")
+    for run in stored:
+        client_of(service).exclude(run.run_id, "a slip")
+    shown = text(page("trends", workload=stored[0].workload_id))
+    assert ("Every run is excluded" in shown, shown.count("a slip")) == (True, 2)
+    assert page("trends").multiselect[0].value == [kept.workload_id]
 
 
 def test_a_paused_schedule_queues_nothing_is_not_overdue_and_catches_nothing_up(home):

@@ -17,9 +17,8 @@ from dashboard.components import widgets
 from dashboard.data import trends
 from storage.queries import browsing
 from storage.records import now
-from tests.integration.test_trends import rows
 from tests.support.helpers import NO_CONFIG
-from tests.support.pages import charts, control, drawn, page, source, text
+from tests.support.pages import control, drawn, page, source, text, trend_plots
 from tests.support.result_files import nightly_csv, take
 
 STEADY = [100, 101, 99]
@@ -67,20 +66,15 @@ def trend(history):
     return lambda *names, **more: page("trends", workload=[latest[name].workload_id for name in names], **more)
 
 
-def colours(chart):
-    scale = next(each["encoding"]["color"]["scale"] for each in chart["layer"] if "color" in each["encoding"])
-    return dict(zip(scale["domain"], scale["range"], strict=True))
-
-
 def values(app):
-    return [row["value"] for chart in charts(app).values() for row in rows(chart, "stretch")]
+    return [round(each.value) for chart in trend_plots(app).values() for each in chart.runs()]
 
 
 def test_a_colour_stays_with_its_benchmark_on_every_chart_and_in_every_selection(trend):
     both, alone = trend("b", "a"), trend("b")
-    first, *others = [colours(chart) for app in (both, alone) for chart in charts(app).values()]
-    assert first["a"] != first["b"]
-    assert others == [{"b": first["b"]}] * 3
+    first, *others = [chart.colours() for app in (both, alone) for chart in trend_plots(app).values()]
+    assert len(first) == 2
+    assert others == [first[:1]] * 3
     assert text(both).endswith("b a b")  # the legends
 
 
@@ -118,7 +112,7 @@ def test_the_benchmarks_beyond_the_colours_are_named(trend):
 
 def test_a_quick_range_takes_the_place_of_the_dates(trend):
     app = trend("long", **{"from": f"{now() + timedelta(days=2):%Y-%m-%d}"})
-    assert not charts(app)
+    assert not trend_plots(app)
     assert values(drawn(app.button_group[0].set_value("30"))) == list(range(110, 140))
 
 
@@ -145,14 +139,14 @@ def test_a_filter_keeps_the_chosen_benchmarks_that_pass_it(trend):
 
 
 def test_an_alert_at_the_end_of_a_long_sweep_is_on_the_first_page(trend):
-    assert next(iter(charts(trend("sweep")))) == "Concurrency 128"
+    assert next(iter(trend_plots(trend("sweep")))) == "Concurrency 128"
 
 
 @pytest.mark.usefixtures("trend")
 def test_an_incident_links_to_its_point_whose_legend_has_only_the_marks_that_are_drawn():
     link = next(each for each in page("alerts", find="sweep").get("page_link") if each.proto.label == "Trends")
     app = page("trends", **parse_qs(link.proto.query_string))
-    assert list(charts(app)) == ["Concurrency 128"]
+    assert list(trend_plots(app)) == ["Concurrency 128"]
     assert "a run; click to open it open alert -40.0% confirmed regression" in text(app)
 
 
@@ -162,6 +156,9 @@ def test_an_open_alert_that_began_before_the_range_is_listed(trend):
 
 def test_an_excluded_run_is_marked_and_listed(history, trend):
     app, run_id = trend("excluded"), history[1]["excluded"].run_id
-    (chart,) = charts(app).values()
-    assert ([row["link"] for row in rows(chart, "Excluded")], values(app)) == ([f"runs?run={run_id}"], [100, 101])
-    assert re.search(f"excluded run.*runs.run={run_id}.*a fan had failed", source(app))
+    (chart,) = trend_plots(app).values()
+    assert ([each.link for each in chart.targets if "Excluded" in each.tip], values(app)) == (
+        [f"runs?run={run_id}"],
+        [100, 101],
+    )
+    assert re.search(f"(?s)excluded run.*</figure>.*runs.run={run_id}.*a fan had failed", source(app))

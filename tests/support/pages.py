@@ -13,6 +13,7 @@ from streamlit.testing.v1 import AppTest
 import dashboard
 from dashboard import navigation
 from dashboard.components.failures import FAULT
+from tests.support import plots
 
 MARKUP = "<img src=x> ![a](https://site.example/a.png) **b** :red[c]"
 NAMES = list(navigation.TITLES)
@@ -46,19 +47,21 @@ def source(app):
 
 
 def text(app):
-    """All that can be read, apart from the controls."""
-    plain = html.unescape(re.sub(r"<[^>]*>", " ", source(app)))
+    """All that can be read, apart from the controls and the charts."""
+    plain = html.unescape(re.sub(r"<[^>]*>", " ", plots.FIGURE.sub(" ", source(app))))
     rest = (*app.text, *app.subheader, *app.info, *app.warning, *app.caption, *app.code)
     return " ".join(" ".join([plain, *(element.value for element in rest)]).split())
 
 
 def charts(app):
-    """By their titles."""
+    """Vega-Lite's specifications, by their titles."""
     specs = [json.loads(element.proto.spec) for element in app.get("vega_lite_chart")]
-    titles = (spec["title"]["text"] for spec in specs)  # a long one is a list of lines
-    return {
-        title if isinstance(title, str) else " ".join(title): spec for title, spec in zip(titles, specs, strict=True)
-    }
+    return {spec["title"]["text"]: spec for spec in specs}
+
+
+def trend_plots(app):
+    """By their titles."""
+    return {seen.title: seen for seen in map(plots.read, plots.FIGURE.findall(source(app)))}
 
 
 def press(app, label):
