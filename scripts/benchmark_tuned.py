@@ -1,12 +1,13 @@
-"""tuned=true against stock transformers, on the CPU: `python scripts/benchmark_tuned.py`.
+"""tuned=true against stock transformers, on the CPU: `python scripts/benchmark_tuned.py [ROW…]`.
 
 Each comparison takes turns in random order on the built-in prompts, reading them included, and is a paired ratio.
 For look-ahead, run `benchmark_lookahead.py --tuned`.
 """
 
+import argparse
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any
@@ -29,6 +30,7 @@ from bench.suites.speculative.settings import Settings as Speculative
 
 TARGET, TOKENS = "HuggingFaceTB/SmolLM2-360M-Instruct", 48
 DEFAULTS = Speculative()
+ROWS = ("greedy", "invariant", "ngram", "draft", "harness")
 
 Arm = Callable[[list[int], int], list[int]]  # from a prompt and a limit to the output
 
@@ -102,36 +104,54 @@ def harness_ms(tokens: int = 20_000) -> float:
     return 1000 * (time.perf_counter() - start) / tokens
 
 
-def main() -> None:
-    stock, tuned = load(TARGET), load(TARGET, tuned=True, invariant=True)
+def invariant_drift(model: Model, prompts: Sequence[list[int]]) -> float:
+    """Between one call for a text, calls of 1 to 17 tokens, and the rows of a padded batch."""
+    sample = [*prompts[1], *prompts[2]][: sum(TRIAL_CALLS)]
+    in_parts = in_calls(model.reader(), sample) - model.reader().read_each(sample)
+    in_batch = model.reader().read_rows(prompts) - torch.stack([model.reader().read(each) for each in prompts])
+    return float(torch.cat([in_parts, in_batch]).abs().max())
+
+
+def compare(rows: Sequence[str], target: str, repeats: int) -> None:
+    tuned, stock = load(target, tuned=True, invariant=True), cache(partial(load, target))
     assert tuned.invariance is not None
-    mixed = [stock.prompt(each.text) for each in islice(BUILT_IN, 6)]
-    edits = [stock.prompt(each.text) for each in BUILT_IN if each.category == "code editing"]
-    print(f"{TARGET} on {place(ModelSettings(device='cpu')).hardware()}")
+    suspended = tuned.invariance.suspended  # as a decorator, it gives an arm without invariance
+    mixed = [tuned.prompt(each.text) for each in islice(BUILT_IN, 6)]
+    greedy = suspended()(partial(plain, tuned))
+    print(f"{target} on {place(ModelSettings(device='cpu')).hardware()}")
+    rivals: dict[str, Arm] = {"generate": partial(generated, stock(), None)} if "greedy" in rows else {}
+    rivals |= {"invariant": partial(plain, tuned)} if "invariant" in rows else {}
+    if rivals:
+        race({"tuned": greedy} | rivals, mixed * repeats, *(("tuned", name) for name in rivals))
+    if "invariant" in rows:
+        print(f"Drift with invariant=true: {invariant_drift(tuned, mixed[:3]):g}")
+    if "greedy" in rows:
+        with suspended():
+            print(f"Largest change in a log-probability: {drift(stock(), tuned, mixed[:3]):.1e}")
+    if "ngram" in rows:
+        edits = [tuned.prompt(each.text) for each in BUILT_IN if each.category == "code editing"]
+        lookup = suspended()(partial(drafted, tuned, partial(NgramDrafter, DEFAULTS.ngram_min)))
+        race({"n-gram": lookup, "tuned": greedy}, edits * 2 * repeats, ("n-gram", "tuned"))
+    if "draft" in rows:
+        drafter = partial(ModelDrafter, load(DEFAULT_MODEL, tuned=True), tuned, DEFAULTS.p_min[0])
+        arms: dict[str, Arm] = {"draft": suspended()(partial(drafted, tuned, drafter)), "tuned": greedy}
+        arms["assisted"] = partial(generated, stock(), load(DEFAULT_MODEL))
+        race(arms, mixed * repeats, ("draft", "tuned"), ("draft", "assisted"))
 
-    def free(arm: Arm) -> Arm:
-        """Without invariance."""
-        assert tuned.invariance is not None
-        return tuned.invariance.suspended()(arm)
 
-    arms: dict[str, Arm] = {
-        "tuned": free(partial(plain, tuned)),
-        "invariant": partial(plain, tuned),
-        "generate": partial(generated, stock, None),
-    }
-    race(arms, mixed, ("tuned", "generate"), ("tuned", "invariant"))
-    sample = [*mixed[1], *mixed[2]][: sum(TRIAL_CALLS)]
-    moved = (in_calls(tuned.reader(), sample) - tuned.reader().read_each(sample)).abs().max()
-    print(f"Drift with invariant=true: {moved:g}")
-    with tuned.invariance.suspended():
-        print(f"Largest change in a log-probability: {drift(stock, tuned, mixed[:3]):.1e}")
-    lookup = free(partial(drafted, tuned, partial(NgramDrafter, DEFAULTS.ngram_min)))
-    race({"n-gram": lookup, "tuned": arms["tuned"]}, edits * 2, ("n-gram", "tuned"))
-    small, small_tuned = load(DEFAULT_MODEL), load(DEFAULT_MODEL, tuned=True)
-    with_draft = free(partial(drafted, tuned, partial(ModelDrafter, small_tuned, tuned, DEFAULTS.p_min[0])))
-    arms = {"draft": with_draft, "tuned": arms["tuned"], "assisted": partial(generated, stock, small)}
-    race(arms, mixed, ("draft", "tuned"), ("draft", "assisted"))
-    print(f"The harness around a model that does nothing: {harness_ms():.3f} ms a token", flush=True)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--model", default=TARGET)
+    parser.add_argument("--repeats", type=int, default=1, help="passes over the prompts, for narrower intervals")
+    given = parser.parse_args()
+    rows = given.rows or ROWS
+    if not set(rows) <= set(ROWS) or given.repeats < 1:
+        parser.error(f"name rows among {', '.join(ROWS)}, and at least one repeat")
+    if set(rows) - {"harness"}:
+        compare(rows, given.model, given.repeats)
+    if "harness" in rows:
+        print(f"The harness around a model that does nothing: {harness_ms():.3f} ms a token")
 
 
 if __name__ == "__main__":

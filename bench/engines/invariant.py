@@ -4,10 +4,9 @@ Kernels choose the order of their sums by the shapes that they are given. So eve
 few rows; norms and activations see one token; and attention sees one query with exactly the keys that it may read.
 """
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -15,6 +14,8 @@ import transformers
 from torch import Tensor, nn
 from transformers.masking_utils import eager_mask
 from transformers.pytorch_utils import Conv1D
+
+from bench.engines.invariant_attention import query_by_query
 
 TILE = 4  # reading the weights is what takes the time, so four rows cost little more than one
 ATTENTION = "invariant"
@@ -26,7 +27,7 @@ class Invariance:
     def __init__(self, module: Any) -> None:
         self._module, self._stock_attention, self._is_on = module, module.config._attn_implementation, True
         self._name = f"{ATTENTION}_{self._stock_attention}"
-        transformers.AttentionInterface.register(self._name, partial(_query_by_query, self._stock_attention))
+        transformers.AttentionInterface.register(self._name, partial(query_by_query, self._stock_attention))
         transformers.AttentionMaskInterface.register(self._name, eager_mask)  # which is never left out
         for layer in module.modules():
             if replacement := _invariant_forward(layer):
@@ -68,7 +69,7 @@ def _weight_first(layer: Any, rows: Tensor) -> Tensor:
 def _in_tiles(product: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
     padded = nn.functional.pad(rows, (0, 0, 0, -len(rows) % TILE))
-    outputs = torch.cat([product(tile) for tile in padded.split(TILE)])
+    outputs = torch.cat([product(tile) for tile in padded.split(TILE)]) if len(rows) > TILE else product(padded)
     return outputs[: len(rows)].contiguous().view(*inputs.shape[:-1], -1)
 
 
@@ -78,33 +79,3 @@ def _token_by_token(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Ten
         return function(inputs)
     outputs = [function(token) for token in inputs.reshape(-1, 1, inputs.shape[-1]).split(1)]
     return torch.cat(outputs).view(*inputs.shape[:2], -1)
-
-
-def _query_by_query(
-    stock: str, layer: Any, queries: Tensor, keys: Tensor, values: Tensor, attention_mask: Tensor, **more: Any
-) -> tuple[Tensor, None]:
-    """Takes [rows, heads, tokens, width], and gives [rows, tokens, heads, width]."""
-    if stock == "eager":
-        attend = sys.modules[type(layer).__module__].eager_attention_forward
-    else:
-        attend = transformers.AttentionInterface()[stock]
-    if queries.shape[0] == queries.shape[2] == 1:
-        slots = _readable(attention_mask, 1)[0][0]
-        return attend(
-            layer, queries.contiguous(), keys.index_select(2, slots), values.index_select(2, slots), None, **more
-        )[0], None
-    outputs = []
-    for row, each_token in enumerate(_readable(attention_mask, len(queries))):
-        for token, slots in enumerate(each_token):
-            query = queries[row : row + 1, :, token : token + 1].contiguous()
-            read = (each[row : row + 1].index_select(2, slots) for each in (keys, values))
-            outputs.append(attend(layer, query, *read, None, **more)[0])
-    return torch.cat(outputs).unflatten(0, (len(queries), -1)).squeeze(2), None
-
-
-@lru_cache(maxsize=2)  # a call's layers share a mask or two, and a tensor is hashed by its identity
-def _readable(mask: Tensor, rows: int) -> list[list[Tensor]]:
-    """For each row and token, the slots that it may read."""
-    readable = (mask[:, 0] == 0).expand(rows, -1, -1).cpu().clone()
-    readable[..., 0] |= ~readable.any(-1)  # padding may read nothing, and attention needs a key
-    return [[each.nonzero()[:, 0].to(mask.device) for each in row] for row in readable]

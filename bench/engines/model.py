@@ -169,7 +169,8 @@ def _made_invariant(model: Model, placement: Placement) -> Model:
     model = replace(model, invariance=Invariance(model.module))
     tokens = random.Random(0).choices(model.ordinary_tokens, k=sum(tuning.TRIAL_CALLS))
     whole = model.reader().read_each(tokens)  # first, so that whatever is settled at first use is not in a trace
-    if not torch.equal(tuning.in_calls(model.reader(), tokens), whole):
+    padded = model.reader().read_rows([tokens[:7], tokens[:4]])
+    if not (torch.equal(tuning.in_calls(model.reader(), tokens), whole) and torch.equal(padded, whole[[6, 3]])):
         raise RunError(f"{refusal}: some of its layers still depend on the size of a call. Leave invariant out.")
     return model
 

@@ -7,6 +7,7 @@ On CUDA, a step is a CUDA graph. On both, a step writes into a static cache.
 import os
 import warnings
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -25,8 +26,8 @@ MAX_STEP = 128  # tokens a row. In a longer call, as in the first, Python is a s
 MIN_CAPACITY = 64
 MAX_GRAPHS = 1024
 SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"), ("query", "key", "value"))  # one input each
-# fbgemm sums in another order for one or two rows than for more. Invariant calls have a multiple of this many.
-ROWS, MOST_ROWS = 3, 24
+# fbgemm cuts a call's rows into groups, and sums a group of one or two in other orders than any larger one.
+TILE, MOST_ROWS = 3, 120
 
 Step = Callable[..., Tensor]  # of ids, positions, slots, the places whose outputs are wanted, the cache, and masks
 
@@ -34,13 +35,13 @@ Step = Callable[..., Tensor]  # of ids, positions, slots, the places whose outpu
 def pack(module: Any) -> None:
     """Every linear layer gets torch's float16 kernel, and those with one input share a call."""
     kept = {id(each.weight) for each in module.modules() if isinstance(each, nn.Embedding)}
-    head, done, orderly = module.get_output_embeddings(), set(), dict[tuple[int, ...], bool]()
+    head, done = module.get_output_embeddings(), set()
     for parent in list(module.modules()):
         own = {name: each for name, each in parent.named_children() if type(each) in (nn.Linear, Conv1D)}
         groups = [[own.pop(name) for name in names] for names in SIBLINGS if own.keys() >= set(names)]
         for layers in (*groups, *([each] for each in own.values())):
             if layers[0] not in done:
-                _Product(layers, orderly)
+                _Product(layers)
             done.update(layers)
     for layer in module.modules():  # on the CPU these sum each row by itself, which the trial of invariance confirms
         if type(layer).__name__.endswith(("RMSNorm", "LayerNorm")):
@@ -51,7 +52,7 @@ def pack(module: Any) -> None:
 
 
 class _Product:
-    def __init__(self, layers: Sequence[Any], orderly: dict[tuple[int, ...], bool]) -> None:
+    def __init__(self, layers: Sequence[Any]) -> None:
         weights = [each.weight.detach().T if type(each) is Conv1D else each.weight.detach() for each in layers]
         biases = [
             torch.zeros(len(w)) if each.bias is None else each.bias for each, w in zip(layers, weights, strict=True)
@@ -60,7 +61,6 @@ class _Product:
         self._first, self._sizes = layers[0], [len(each) for each in weights]
         # On a module, where a trace looks for it.
         self._first.packed = torch.ops.quantized.linear_prepack_fp16(weight, torch.cat(biases) if has_bias else None)
-        self._shape, self._orderly = tuple(weight.shape), orderly
         self._last: tuple[Tensor | None, Sequence[Tensor]] = None, ()
         for index, layer in enumerate(layers):
             layer.forward = partial(self._part, index, self._whole)
@@ -79,17 +79,28 @@ class _Product:
 
     def _in_order(self, inputs: Tensor) -> Tensor:
         """Each row's sums in one order, however many rows there are."""
-        if self._shape not in self._orderly:  # every size that is used below is tried, on this CPU
-            rows = torch.randn(MOST_ROWS, self._shape[1], generator=torch.Generator().manual_seed(0))
-            tiled = torch.cat([self._whole(each) for each in rows.split(ROWS)])
-            sizes = range(ROWS, MOST_ROWS + 1, ROWS)
-            self._orderly[self._shape] = all(torch.equal(self._whole(rows[:n]), tiled[:n]) for n in sizes)
+        counts = _invariant_row_counts()
         if inputs.shape[:-1] == (1, 1):
-            return self._whole(inputs.expand(ROWS, 1, -1))[:1]
-        rows, count = inputs.reshape(-1, self._shape[1]), inputs.numel() // self._shape[1]
-        padded = nn.functional.pad(rows, (0, 0, 0, -count % ROWS))
-        parts = [self._whole(each) for each in padded.split(MOST_ROWS if self._orderly[self._shape] else ROWS)]
-        return (torch.cat(parts) if parts[1:] else parts[0])[:count].view(*inputs.shape[:-1], -1)
+            return self._whole(torch.cat([inputs] * counts[0]))[:1]
+        parts = []
+        for rows in inputs.reshape(-1, inputs.shape[-1]).split(counts[-1]):
+            missing = counts[bisect_left(counts, len(rows))] - len(rows)
+            parts.append(self._whole(nn.functional.pad(rows, (0, 0, 0, missing)) if missing else rows)[: len(rows)])
+        return (torch.cat(parts) if parts[1:] else parts[0]).view(*inputs.shape[:-1], -1)
+
+
+@lru_cache(maxsize=1)
+def _invariant_row_counts() -> list[int]:
+    """The sizes of call in which, on this CPU, the float16 kernel gives each row the bits that it gets in a tile.
+
+    The groups depend on the number of rows alone, so a small matrix will do. This one spans several of the kernel's
+    blocks each way, and ends in a partial one.
+    """
+    generator = torch.Generator().manual_seed(0)
+    weight, rows = (torch.randn(size, 1100, generator=generator) for size in (72, MOST_ROWS))
+    packed, product = torch.ops.quantized.linear_prepack_fp16(weight, None), torch.ops.quantized.linear_dynamic_fp16
+    tiled = torch.cat([product(tile, packed) for tile in rows.split(TILE)])
+    return [count for count in range(1, MOST_ROWS + 1) if torch.equal(product(rows[:count], packed), tiled[:count])]
 
 
 class _Slots:

@@ -40,6 +40,7 @@ KINDS = [
     ("mistral", {"sliding_window": 4}),
     ("gemma2", {"sliding_window": 4}),
     ("qwen3", {}),
+    ("mistral", {"sliding_window": 20, "head_dim": 32}),  # wide enough for attention to read the cache in place
 ]
 
 

@@ -17,6 +17,7 @@ WINDOWS = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_atten
         ("llama", {}, {}, MaskedTree),
         ("llama", {}, {"attention": "eager"}, MaskedTree),
         ("llama", {}, {"invariant": True}, MaskedTree),
+        ("llama", {"head_dim": 16}, {"invariant": True}, MaskedTree),  # whose attention reads the cache in place
         ("qwen3", {}, {}, MaskedTree),
         ("gpt2", {}, {}, MaskedTree),
         ("mistral", {"sliding_window": 5}, {}, MaskedTree),

@@ -106,6 +106,17 @@ def test_invariance_holds_on_top_and_the_reference_is_the_stock_model(narrow, ti
     assert ("do not fit float16" in warnings(events), "do not fit float16" in warnings(rounded)) == (False, True)
 
 
+@pytest.mark.parametrize(("kind", "options"), [("qwen2", {}), ("mistral", {"sliding_window": 40})])
+def test_invariant_steps_have_the_bits_of_a_call_of_any_size(tiny, kind, options):
+    model = load(tiny(kind, head_dim=16, **options), tuned=True, invariant=True)  # whose cache is read in place
+    tokens, reader = random.Random(0).choices(range(2, 300), k=tuned.MOST_ROWS + 11), model.reader()
+    steps = torch.stack([reader.read([token]) for token in tokens])
+    for count in (*range(2, 16), 31, 32, *range(tuned.MOST_ROWS - 1, tuned.MOST_ROWS + 3), len(tokens)):
+        assert torch.equal(model.reader().read_each(tokens[:count]), steps[:count]), count
+    with model.invariance.suspended():
+        torch.testing.assert_close(model.reader().read_each(tokens), steps, atol=1e-3, rtol=0)
+
+
 def test_every_suite_takes_it_and_has_series_of_its_own(db, narrow, retriever_folder, tiny, tmp_path):
     (tmp_path / "corpus.csv").write_text("id,text\n" + "".join(f"{n},text number {n**3}\n" for n in range(30)))
     (tmp_path / "queries.txt").write_text("number 8\nanother text")
