@@ -23,7 +23,7 @@ SMOLLM2 = {
     "head_dim": 64,
     "initializer_range": 0.02,
 }
-REHEARSAL = {"vocab_size": 4096, "hidden_size": 128, "num_hidden_layers": 4, "initializer_range": 0.05}
+REHEARSAL = {"vocab_size": 4096, "hidden_size": 128, "num_hidden_layers": 3, "initializer_range": 0.05}
 SHALLOW_LAYERS = 2
 DOCUMENTS = 200
 

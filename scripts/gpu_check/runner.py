@@ -67,7 +67,7 @@ class Runner:
         command = [sys.executable, "-m", child.__name__, check.function, setup.to_json(), json.dumps(check.arguments)]
         own = {"TMPDIR": str(setup.folder), "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
         if not check.is_alone:
-            own["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // self.jobs))
+            own["OMP_NUM_THREADS"] = "1"  # idle threads would spin on the others' cores
         with (setup.folder / "check.log").open("wb") as log:
             process = subprocess.Popen(
                 command,

@@ -102,7 +102,7 @@ class Device(TorchFunctionMode):
                 raise RuntimeError(f"{name} was given tensors on the GPU and on the CPU")
             self._transfer(name)
 
-    def _moved(self, name, tensor, *arguments, **options):
+    def _moved(self, name, tensor, *arguments, copy=False, **options):
         device, dtype, *_ = torch._C._nn._parse_to(*arguments, **options) if name == "to" else ("cpu", None)
         on_gpu = is_on_gpu(tensor) if device is None else torch.device(device).type == "cuda"
         if arguments and isinstance(arguments[0], Tensor):
@@ -110,7 +110,7 @@ class Device(TorchFunctionMode):
         if moves := on_gpu != is_on_gpu(tensor):
             self.reads += not on_gpu
             self._transfer(name)
-        result = placed(tensor.to(dtype or tensor.dtype, copy=moves), on_gpu)
+        result = placed(tensor.to(dtype or tensor.dtype, copy=copy or moves), on_gpu)
         if self.graph:
             self.graph.calls.append((Tensor.to, (tensor, result.dtype), {}, result))
         return result
