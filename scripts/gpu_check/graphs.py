@@ -14,7 +14,7 @@ from tests.support.models import write_model
 
 from .check import Setup, require
 
-KINDS = {
+KINDS: dict[str, dict[str, object]] = {
     "llama": {},
     "qwen2": {},  # with biases
     "mistral": {"sliding_window": 6},
