@@ -30,13 +30,13 @@ def query_by_query(
 
 def _on_copies(attend: Callable[..., Any], queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
     """It suits any kernel, since a copy has the same strides and alignment in every call."""
-    outputs = []
+    outputs: list[Tensor] = []
     for row, each_token in enumerate(_readable(mask, len(queries))):
         for token, slots in enumerate(each_token):
             query = queries[row : row + 1, :, token : token + 1].contiguous()
             read = (each[row : row + 1].index_select(2, slots) for each in (keys, values))
             outputs.append(attend(query, *read, None)[0])
-    return torch.cat(outputs).unflatten(0, (len(queries), -1)).squeeze(2)
+    return torch.cat(outputs).view(len(queries), -1, *outputs[0].shape[2:])
 
 
 def _is_aligned(cached: Tensor) -> bool:
@@ -52,7 +52,8 @@ def _in_place(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale
     shape = (1, int(keys.shape[1]), -1, width)
     if rows == tokens == 1:  # a trace goes this way, and must hold for any number of keys
         slots = _readable(mask, 1)[0][0]
-        select = torch.jit.script(_select) if torch.jit.is_tracing() else _select  # a script keeps its branch
+        is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        select = torch.jit.script(_select) if is_traced else _select  # a script keeps its branch
         output = scaled_dot_product_attention(
             queries.reshape(shape), select(keys, slots), select(values, slots), scale=scale
         )
