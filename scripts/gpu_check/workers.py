@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
+from bench.measure.machine import gpu_names
 from bench.runner.gpus import find_gpus
 from bench.runner.locks import Waiting
 from bench.runner.outcome import Outcome
@@ -63,4 +64,5 @@ def join_a_service(setup: Setup) -> Iterator[str]:
             time.sleep(POLL_SECONDS)
     require(run["status"] == "succeeded" and run["results"], run["error"] or "it has no results")
     yield (where := f"the service stored a run of {run['worker']} on {run['hardware']}")
-    require(run["worker"] == "worker" and run["settings"]["device"] == setup.device, where)
+    is_on_a_gpu = run["hardware"] in (gpu_names([gpu.name]) for gpu in setup.gpus)
+    require(run["worker"] == "worker" and is_on_a_gpu == bool(setup.gpus), where)
