@@ -6,7 +6,7 @@ charts are drawn:
 
 - cold: by its address, as the first page of a service that has just started, in a browser with an empty cache;
 - in a new tab: by its address again, so that the browser still has to start Streamlit's application;
-- from the menu: by a click on another page, as also with a link in a table.
+- from the menu: by a click on another page, as also with a link in a table or a run in a chart.
 
 Each is timed on an empty history, which is the baseline, on the large one, and on that while one run after another is
 stored and judged. Chromium shares the cores with the service, as a viewer's browser would not.
@@ -26,7 +26,7 @@ from statistics import median
 
 import psutil
 from made_up_history import History, new_run, serving
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, Page, sync_playwright
 
 from bench.config.data_dir import Home
 from bench.config.load import load_config
@@ -115,12 +115,20 @@ def timed(page: Page, *, address: str = "", name: str = "") -> float:
     return seconds
 
 
-def visit(browser: Browser, url: str, name: str) -> list[float]:
-    """The seconds that the page takes in each of the ways of TARGETS."""
+@contextmanager
+def new_window(browser: Browser) -> Iterator[BrowserContext]:
+    """With an empty cache. A blank tab keeps it open, since Chromium works for a second on a new window's controls."""
     with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
-        with context.new_page() as page:
-            cold = timed(page, address=f"{url}/{PATHS[name]}")
-        again = timed(page := context.new_page(), address=f"{url}/{PATHS[name]}")
+        context.new_page()
+        yield context
+
+
+def visit(window: BrowserContext, url: str, name: str) -> list[float]:
+    """The seconds that the page takes in each of the ways of TARGETS."""
+    with window.new_page() as page:
+        cold = timed(page, address=f"{url}/{PATHS[name]}")
+    with window.new_page() as page:
+        again = timed(page, address=f"{url}/{PATHS[name]}")
         timed(page, name="report")
         return [cold, again, timed(page, name=name)]
 
@@ -132,8 +140,12 @@ def against_targets(browser: Browser, empty: Home, full: Home, repeats: int) -> 
         rounds: list[list[list[float]]] = [[], [], []]
         for _ in range(repeats):
             for own, (home, is_storing) in zip(rounds, ((empty, False), (full, False), (full, True)), strict=True):
-                with serving(home) as (_, url), storing(home, stored) if is_storing else nullcontext():
-                    own.append(visit(browser, url, name))
+                with (
+                    new_window(browser) as window,  # first, so that it is ready by the time that the service is
+                    serving(home) as (_, url),
+                    storing(home, stored) if is_storing else nullcontext(),
+                ):
+                    own.append(visit(window, url, name))
         for index, (way, target) in enumerate(TARGETS.items()):
             figures = "".join(f"{median(each[index] for each in own):8.2f}" for own in rounds)
             print(f"{TITLES[name] + ', ' + way:24}{target:8.1f}{figures}", flush=True)

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from bench.regressions.judge import counts
 from bench.spec.suite import Metric
-from dashboard.charts.sparkline import picture
+from dashboard.charts.plot import picture
 from dashboard.charts.style import DASHES, GREEN, GREY, PALETTE, VERMILION
 from dashboard.charts.trend import changes_in_view, marks_in_view, rule_colour
 from dashboard.data.trends import MAX_POINTS, Line, Mark, bands

@@ -4,6 +4,7 @@ The marks are one SVG picture, placed in percent of its width, so it fits any wi
 HTML around and over it, so they take the theme's colours. formatting/style.css has their rules.
 """
 
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,7 +15,6 @@ from typing import Literal, NamedTuple
 from markupsafe import Markup
 
 from dashboard.charts import ticks
-from dashboard.charts.sparkline import picture
 from dashboard.charts.style import GREY
 
 HEIGHT, EDGE = 256, 8  # pixels. The edges have room for half of a mark, and of a label of the y axis.
@@ -125,6 +125,12 @@ def as_html(plot: Plot, *, in_report: bool = False) -> Markup:
         f'<div class="marks">{image}{"".join(over)}</div> '
         f'<div class="x-axis">{times}</div> <div class="x-title">{escape(plot.x_title)}</div></figure>'
     )
+
+
+def picture(shapes: str, width: int | str, height: int) -> str:
+    """SVG shapes as a data URL, since a page's HTML may hold no SVG of its own."""
+    svg = f"<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}'>{shapes}</svg>"
+    return "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
 
 
 def _stretched(plot: Plot, scales: _Scales) -> str:

@@ -105,7 +105,6 @@ def one_figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Se
     number = words.figure(last.value, metric)
     unit = words.amount(last.value, metric).removeprefix(number)
     before, _ = _lost(alerts, metric) or (None, None)
-    picture = sparkline([*earlier, last.value], VERMILION if alerts else BLUE, before)
     return Markup(
         '<a href="{}" title="{}"><span class="quiet small">{}</span>'
         ' <span class="value"><span><b>{}</b>{}</span>{}</span>'
@@ -116,7 +115,7 @@ def one_figure(series: Series, metric: Metric, past: Sequence[Value], alerts: Se
         ", ".join(filter(None, (metric.label, at))),
         number,
         unit,
-        Markup('<img alt="" src="{}">').format(picture) if earlier else "",
+        sparkline([*earlier, last.value], VERMILION if alerts else BLUE, before) if earlier else "",
         _within_the_run(last, metric),
         _against_earlier_runs(last, earlier, metric, alerts),
     )
