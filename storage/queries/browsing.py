@@ -64,14 +64,18 @@ class View:
 def latest(db: Database, since: datetime | None = None, until: datetime | None = None) -> list[Run]:
     """The last point of each workload, newest first. An ad-hoc run of a benchmark's work has that benchmark's name."""
     query = f"""
-        SELECT runs.* EXCLUDE (facts) REPLACE (coalesce(named, benchmark) AS benchmark)
-        FROM store.runs AS runs JOIN (
-            SELECT arg_max(run_id, {PLACE}) AS run_id,
+        WITH last AS MATERIALIZED (
+            SELECT arg_max(rowid, {PLACE}) AS row_id,
                    arg_max(benchmark, started_at) FILTER (benchmark <> suite) AS named
             FROM store.runs
             WHERE {IS_POINT} AND coalesce(started_at < ?, true)
             GROUP BY workload_id HAVING coalesce(max(started_at) >= ?, true)
-        ) USING (run_id) ORDER BY started_at DESC
+        )
+        SELECT * EXCLUDE (row_id, named) REPLACE (coalesce(named, benchmark) AS benchmark) FROM (
+            -- Through a list, so that DuckDB reads only those rows.
+            SELECT rowid AS row_id, * EXCLUDE (facts) FROM store.runs
+            WHERE rowid IN (SELECT unnest(list(row_id)) FROM last)
+        ) JOIN last USING (row_id) ORDER BY started_at DESC
     """
     return db.select(Run, query, until, since)
 
