@@ -9,7 +9,7 @@ from bench.analysis.contrasts import ALPHA, Contrast, Scale, of_stored_runs
 from bench.analysis.failures import Count, count_of, of_failures, turned, without_outages
 from bench.analysis.shifts import Observation
 from bench.analysis.spread import Spread
-from bench.analysis.timings import standing_level
+from bench.analysis.timings import Rule, standing_level
 from bench.config.load import Config
 from bench.experiments.compare import judging, rows
 from bench.experiments.compare.finding import Comparison
@@ -50,9 +50,13 @@ JudgeStored = Callable[[Metric, Result, Result, Scale, float], Contrast]  # the 
 class _Main:
     """Main's history of one run's work. Each part is read once, since a sweep has many series."""
 
-    def __init__(self, db: Database, run: Run, config: Config) -> None:
+    def __init__(self, db: Database, run: Run, config: Config, other: "_Main | None" = None) -> None:
+        """If the `other` side has the same workload, the two share what they read."""
         self.run, self.config, self.workload_id = run, config, main_workload(db, run.identity)
-        self._db, self._by_metric = db, dict[str, Mapping[str, list[tuple[Point, str | None]]]]()
+        self._db = db
+        self._by_metric: dict[str, Mapping[str, list[tuple[Point, str | None]]]] = (
+            other._by_metric if other and other.workload_id == self.workload_id else {}
+        )
 
     @cached_property
     def benchmark(self) -> str:
@@ -91,10 +95,11 @@ def _two_runs(db: Database, baseline_id: str, candidate_id: str, gate: Gate, con
         raise InputError(f"the runs are of the suites {baseline.suite} and {candidate.suite}. Name two of one suite.")
 
     machine_notes, without = set[str](), {baseline_id, candidate_id}
-    mains = _Main(db, baseline, config), _Main(db, candidate, config)
+    mains = (first := _Main(db, baseline, config)), _Main(db, candidate, config, first)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        standing = [_level(mains[0], metric, old, without), _level(mains[1], metric, new, without)]
+        pasts = _past(mains[0], metric, old, without), _past(mains[1], metric, new, without)
+        standing = [_level(*pasts[0])] * 2 if pasts[0] == pasts[1] else [_level(*each) for each in pasts]
         levels = [level for level, _ in standing]
         if not (levels[0] and levels[1]) or baseline.disturbed or candidate.disturbed:
             return Contrast("inconclusive", old.value, new.value, reason=_DISTURBED if all(levels) else _NO_HISTORY)
@@ -130,7 +135,7 @@ def _against_main(db: Database, run_id: str, gate: Gate, config: Config) -> Comp
     main = _Main(db, run := _finished(db, run_id), config)
 
     def timing(metric: Metric, old: Result, new: Result, scale: Scale, alpha: float) -> Contrast:
-        level, has_moved = _level(main, metric, new, {run_id}, run)
+        level, has_moved = _level(*_past(main, metric, new, {run_id}, run))
         if not level or has_moved or run.disturbed:
             reason = _NO_HISTORY if not level else _HAS_MOVED if has_moved else _DISTURBED
             return Contrast("inconclusive", old.value, new.value, reason=reason)
@@ -251,10 +256,10 @@ def _precedes(point: Point, run: Run) -> bool:
     return point.place < run.place if run.branch == MAIN_BRANCH else point.started_at < run.place[1]
 
 
-def _level(
+def _past(
     main: _Main, metric: Metric, result: Result, without: set[str], until: Run | None = None
-) -> tuple[Spread | None, bool]:
-    """Of the result's series on main and the run's machine, if it has the history; and whether main has left it."""
+) -> tuple[list[Observation], Rule]:
+    """The result's series on main as the run's machine would have measured it, and how it is judged."""
     factor = rows.conversion(main.run, metric)
     points = [
         point
@@ -265,6 +270,11 @@ def _level(
         Observation(point.started_at.timestamp(), factor * point.value / of_machine, not point.is_confirmation)
         for point, of_machine in zip(points, machine_factors(main.run, main.machines, points), strict=True)
     ]
+    return observations, rule_for(main.benchmark, metric, main.config, 1)
+
+
+def _level(observations: Sequence[Observation], rule: Rule) -> tuple[Spread | None, bool]:
+    """The level of a series, if it has the history; and whether it has left that."""
     if sum(each.is_point for each in observations) < MIN_HISTORY:
         return None, False
-    return standing_level(observations, rule_for(main.benchmark, metric, main.config, 1))
+    return standing_level(observations, rule)
