@@ -108,6 +108,7 @@ def test_a_regression_is_followed_from_the_overview_to_its_triage_and_a_report(h
         expect(page.get_by_role("button", name="Put back on the trends")).to_be_visible()
         go(page, "Trends")
         expect(page.locator(POINTS)).to_have_count(9)
+        expect(page.get_by_role("link", name=re.compile("Excluded.*a fan had failed"))).to_have_count(1)
 
         go(page, "Schedules")
         expect(page.get_by_text("11:00 JST")).to_be_visible()
