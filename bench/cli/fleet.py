@@ -76,11 +76,13 @@ def credentials(
 def worker(
     place: Place,
     file: Annotated[str, argument("FILE", "the file that `inferwatch credentials` wrote")],
-    name: Annotated[str | None, option(help="the worker's name (default: the host name)")] = None,
+    name: Annotated[str | None, option(metavar="NAME", help="the worker's name (default: the host name)")] = None,
     gpus: Annotated[
         str | None, option(metavar="0,1", help="the GPUs that runs may use, by index; or none (default: all)")
     ] = None,
-    tag: Annotated[Pairs, option(help="a tag that benchmarks can require in `needs`; may be repeated")] = None,
+    tag: Annotated[
+        Pairs, option(metavar="TAG", help="a tag that benchmarks can require in `needs`; may be repeated")
+    ] = None,
 ) -> None:
     """Join a service on another machine, and execute its runs.
 

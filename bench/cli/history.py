@@ -56,7 +56,9 @@ def report(
         tuple[str, str] | None, option(metavar="RUN RUN", help="report on two runs: the baseline, then the candidate")
     ] = None,
     choice: Annotated[str | None, option(metavar="ID", help="report on this experiment of `choose`")] = None,
-    margin: Annotated[str, option(help=f"the margin for --compare (default: {DEFAULT_MARGIN})")] = DEFAULT_MARGIN,
+    margin: Annotated[
+        str, option(metavar="PERCENT", help=f"the margin for --compare (default: {DEFAULT_MARGIN})")
+    ] = DEFAULT_MARGIN,
     metric: Metrics = None,
     hourly_price: Annotated[
         float | None,

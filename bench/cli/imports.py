@@ -19,8 +19,9 @@ def import_files(
     date: Annotated[
         str | None,
         option(
+            metavar="DATE",
             help="the run's date, such as 2026-03-31 or 2026-03-31T02:00; required for files that have none: "
-            "SGLang's, genai-perf's and llama-bench's Markdown"
+            "SGLang's, genai-perf's and llama-bench's Markdown",
         ),
     ] = None,
     timezone: Annotated[
@@ -39,11 +40,12 @@ def import_files(
             help="store under this name, with its own series (default: the file's, or its tool and model)",
         ),
     ] = None,
-    hardware: Annotated[str | None, option(help="the hardware, if the file does not state it")] = None,
-    model: Annotated[str | None, option(help="the model, if the file does not state it")] = None,
-    commit: Annotated[str | None, option(help="the commit, if the file does not state it")] = None,
+    hardware: Annotated[str | None, option(metavar="NAME", help="the hardware, if the file does not state it")] = None,
+    model: Annotated[str | None, option(metavar="NAME", help="the model, if the file does not state it")] = None,
+    commit: Annotated[str | None, option(metavar="HASH", help="the commit, if the file does not state it")] = None,
     branch: Annotated[
-        str | None, option(help="the branch, if the file does not state it; only main and master raise alerts")
+        str | None,
+        option(metavar="NAME", help="the branch, if the file does not state it; only main and master raise alerts"),
     ] = None,
     label: Annotated[
         Pairs,

@@ -31,7 +31,8 @@ def run(
         ),
     ] = None,
     branch: Annotated[
-        str | None, option(help="store the run under this branch, which raises no alerts (default: main)")
+        str | None,
+        option(metavar="NAME", help="store the run under this branch, which raises no alerts (default: main)"),
     ] = None,
     label: Annotated[Pairs, option(metavar="KEY=VALUE", help="store a label with the run; may be repeated")] = None,
     worker: Worker = None,

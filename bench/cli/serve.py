@@ -16,9 +16,12 @@ DEFAULT_PORT = 8501
 def serve(
     place: Place,
     host: Annotated[
-        str, option(help="the address to listen on; any but loopback requires tokens (default: 127.0.0.1)")
+        str,
+        option(metavar="HOST", help="the address to listen on; any but loopback requires tokens (default: 127.0.0.1)"),
     ] = "127.0.0.1",
-    port: Annotated[int | None, option(help="the port (default: 8501, or a free one if that is taken)")] = None,
+    port: Annotated[
+        int | None, option(metavar="PORT", help="the port (default: 8501, or a free one if that is taken)")
+    ] = None,
     no_starter: Annotated[bool, option("--no-starter", help="do not queue or schedule the starter benchmarks")] = False,
     require_token: Annotated[
         bool, option("--require-token", help="require tokens on loopback too; use this behind a proxy")

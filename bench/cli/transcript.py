@@ -12,7 +12,8 @@ def compare(
         list[str], argument("SOURCE", "two files, or a folder and the names of two arms; the plain one first")
     ],
     margin: Annotated[
-        float, option(help="the largest gap in log-probability that counts as a near tie (default: 0.5)")
+        float,
+        option(metavar="NATS", help="the largest gap in log-probability that counts as a near tie (default: 0.5)"),
     ] = 0.5,
     as_json: Json = False,
 ) -> int:
