@@ -39,10 +39,11 @@ class Beam:
 def search(retriever: Retriever, prompts: Sequence[Sequence[int]], width: int) -> list[Beam]:
     """Each prompt is read once, and its first codes all see that one copy of its keys and values."""
     tree = open_tree(retriever.model.module.base_model)
-    roots = tree.start(prompts)
+    width = min(width, int(np.count_nonzero(np.diff(retriever.table.starts))))
+    roots = tree.start(prompts, leaves=width)
     first_scores = retriever.first_logits(outputs_of(roots)).log_softmax(-1)
     _require_numbers(retriever, first_scores)
-    codes = first_scores.topk(min(width, int(np.count_nonzero(np.diff(retriever.table.starts))))).indices.tolist()
+    codes = first_scores.topk(width).indices.tolist()
     beams = [[root.child(retriever.sizes.text_tokens + c) for c in own] for root, own in zip(roots, codes, strict=True)]
     tree.read([node for nodes in beams for node in nodes])
     return [_children(retriever, *each) for each in zip(first_scores, codes, map(outputs_of, beams), strict=True)]
@@ -52,8 +53,7 @@ def _children(retriever: Retriever, first_scores: Tensor, codes: list[int], hidd
     """For one prompt's first codes, and its states after each [codes, hidden]. Only their children's rows are read."""
     children = [retriever.table.children(code) for code in codes]
     counts, rows = [len(rows) for rows in children], np.concatenate(children)
-    seconds, column = np.unique(retriever.table.second[rows].astype(np.int64), return_inverse=True)
-    logits = retriever.second_logits(hidden, torch.from_numpy(seconds))[np.repeat(range(len(codes)), counts), column]
+    logits = retriever.second_logits(hidden, torch.from_numpy(retriever.table.second[rows].astype(np.int64)), counts)
     parts = zip(first_scores[codes].tolist(), logits.cpu().split(counts), strict=True)
     scores = torch.cat([score + part.log_softmax(0) for score, part in parts])
     _require_numbers(retriever, scores)

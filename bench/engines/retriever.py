@@ -1,5 +1,6 @@
 """A generative retriever: a language model that answers a query with two codes, which name a URL."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,9 +36,14 @@ class Retriever:
         logits = (hidden.to(self._first_head) @ self._first_head.T).float()
         return logits.masked_fill(self._childless, -torch.inf)
 
-    def second_logits(self, hidden: Tensor, codes: Tensor) -> Tensor:
-        """Of just these codes: [rows, len(codes)]."""
-        return (hidden.to(self._first_head) @ self.head(1)[codes].to(self._first_head).T).float()
+    def second_logits(self, hidden: Tensor, codes: Tensor, counts: Sequence[int]) -> Tensor:
+        """[len(codes)]. Each state of `hidden` gets the logits of its own `counts` codes, which follow one another.
+
+        One state's output rows are gathered at a time: they stay in the CPU's cache, and the next reuse their memory.
+        """
+        head, like = self.head(1), self._first_head
+        parts = zip(hidden.to(like), codes.to(head.device).split(list(counts)), strict=True)
+        return torch.cat([head.index_select(0, own).to(like) @ state for state, own in parts]).float()
 
     def prompt(self, query: str) -> list[int]:
         return query_prompt(self.model, query, self.sizes.max_query_tokens)

@@ -1,11 +1,11 @@
 """Reads token sequences that share their starts, each prefix once."""
 
 import copy
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bench.engines import compat
+from bench.engines import compat, packing
 
-# Prompts share a row of the batch, which evens out their lengths and so saves padding. But attention is computed
-# over a whole row before it is masked, so rows are kept short.
-PROMPTS_PER_ROW = 4
-TOKENS_PER_ROW = 512
-MIN_SAVED_TOKENS = 32  # for the prompts' common start to be worth a call of its own
+MIN_SAVED_TOKENS = 32  # for the prompts' common start to be worth a call of its own, and not a place in every row
 MAX_DEAD_SHARE = 0.3  # of the cache, before it is compacted
 
 # From the logits or hidden states of some nodes [nodes, width] to what each keeps [nodes, …].
@@ -61,8 +57,11 @@ class Tree(ABC):
         self._module, self._finish = module, finish
 
     @abstractmethod
-    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
-        """A node for each prompt, read. Call it once. `answers` is how many long continuations each will have."""
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1, *, leaves: int = 0) -> list[Node]:
+        """A node for each prompt, read. Call it once.
+
+        Each will have `answers` long continuations or else, if that is given, `leaves` of one token.
+        """
 
     @abstractmethod
     def read(self, nodes: Sequence[Node]) -> None:
@@ -84,7 +83,7 @@ def open_tree(module: Any, finish: Finish = lambda outputs: outputs) -> Tree:
 class CopyingTree(Tree):
     """Every node has a copy of the cache, and a call of its own. It suits any model."""
 
-    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1, *, leaves: int = 0) -> list[Node]:
         nodes = [Node(prompt, None) for prompt in prompts]
         self.read(nodes)
         return nodes
@@ -107,21 +106,21 @@ class MaskedTree(Tree):
         super().__init__(module, finish)
         self._cache, self._rows, self._length = compat.rewindable_cache(), 1, 0
 
-    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1) -> list[Node]:
-        common = os.path.commonprefix([list(prompt[:-1]) for prompt in prompts])  # noqa: RUF071 - of lists
-        stem = Node(common if len(common) * (len(prompts) - 1) >= MIN_SAVED_TOKENS else (), None, past=np.arange(0))
-        if stem.tokens:
-            self.read([stem])
-        longest = max(map(len, prompts)) - len(stem.tokens)
-        self._rows = math.ceil(len(prompts) / max(1, min(PROMPTS_PER_ROW // answers, TOKENS_PER_ROW // longest)))
-        if stem.tokens:
-            self._cache.reorder_cache(torch.zeros(self._rows, dtype=torch.long, device=self._module.device))
-        nodes = [Node(prompt[len(stem.tokens) :], stem) for prompt in prompts]
-        loads = [(0, 0)] * self._rows  # each row's prompts and tokens
-        for node in sorted(nodes, key=lambda node: -len(node.tokens)):
-            node.row = loads.index(min(loads))
-            loads[node.row] = (loads[node.row][0] + 1, loads[node.row][1] + len(node.tokens))
-        self._read(nodes)
+    def start(self, prompts: Sequence[Sequence[int]], answers: int = 1, *, leaves: int = 0) -> list[Node]:
+        common = os.path.commonprefix([list(prompt[:-1]) for prompt in prompts]) if prompts[1:] else ()  # noqa: RUF071
+        lengths, device = [len(prompt) - len(common) for prompt in prompts], self._module.device
+        if leaves and device.type == "cpu":  # on a GPU, longer rows would outgrow the calls that are replayed as graphs
+            rows = packing.cheapest(lengths, leaves, len(common))
+        else:
+            rows = packing.short(lengths, answers)
+        stem = Node(common, None, past=np.arange(len(common)))
+        if has_own_call := len(common) * (len(rows) - 1) >= MIN_SAVED_TOKENS:
+            self._read([stem])
+            self._cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long, device=device))
+        row_of = {index: row for row, members in enumerate(rows) for index in members}
+        nodes = [Node(prompt[len(common) :], stem, row_of[index]) for index, prompt in enumerate(prompts)]
+        self._rows = len(rows)
+        self._read(nodes, () if has_own_call else common)
         return nodes
 
     def read(self, nodes: Sequence[Node]) -> None:
@@ -130,34 +129,39 @@ class MaskedTree(Tree):
         self._read(nodes)
 
     @torch.no_grad()
-    def _read(self, nodes: Sequence[Node]) -> None:
+    def _read(self, nodes: Sequence[Node], stem: Sequence[int] = ()) -> None:
+        """In the first call, `stem` may fill the first slots of every row."""
         rows: list[list[Node]] = [[] for _ in range(self._rows)]
         for node in nodes:
             rows[node.row].append(node)
-        ids, positions, ends = self._lay_out(rows)
+        ids, positions, ends = self._lay_out(rows, stem)
+        stems = [Node(stem, None, row, past=np.arange(len(stem))) for row in range(self._rows)] if stem else []
         keep, device = max(map(len, rows)), self._module.device
         outputs, self._cache = self._call(
             self._cache,
             keep,
             input_ids=torch.from_numpy(ids).to(device),
             position_ids=torch.from_numpy(positions).to(device),
-            attention_mask=compat.masks(self._module, lambda window: self._mask(nodes, ids.shape[1], window)),
+            attention_mask=compat.masks(self._module, partial(self._mask, [*stems, *nodes], ids.shape[1])),
         )
         self._length += ids.shape[1]
         finished = self._finish(outputs[[node.row for node in nodes], [ends[node] for node in nodes]])
         for node, output in zip(nodes, finished, strict=True):
             node.output, node.parent = output, None
 
-    def _lay_out(self, rows: list[list[Node]]) -> tuple[NDArray[np.int64], NDArray[np.int64], dict[Node, int]]:
+    def _lay_out(
+        self, rows: list[list[Node]], stem: Sequence[int]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], dict[Node, int]]:
         """Gives each node its slots. Returns tokens and positions [rows, width], and where each node ends.
 
         The nodes' last tokens go at the end of their row, so that only those places need the output layer.
         """
-        width = max(sum(len(node.tokens) for node in row) for row in rows)
+        width = len(stem) + max(sum(len(node.tokens) for node in row) for row in rows)
         ids, positions = np.zeros((2, len(rows), width), np.int64)
+        ids[:, : len(stem)], positions[:, : len(stem)] = stem, range(len(stem))
         ends = {}
         for index, row in enumerate(rows):
-            free = 0
+            free = len(stem)
             for end, node in enumerate(row, -len(row)):
                 columns = np.append(np.arange(free, free := free + len(node.tokens) - 1), width + end)
                 before = node.parent.past if node.parent else np.arange(0)

@@ -14,7 +14,7 @@ from bench.engines import retriever
 from bench.engines.embedder import load_embedder
 from bench.spec.common import ModelSettings
 from bench.spec.errors import InputError, RunError
-from bench.spec.events import Resolved
+from bench.spec.events import Correction, Resolved
 from bench.suites.retrieval.rankings import Ranking, Standing, difference
 from bench.suites.retrieval.relevance import relevance
 from bench.suites.retrieval.spec import SUITE
@@ -33,6 +33,11 @@ def test_a_retriever_agrees_with_its_own_lists_at_any_batch_size(retriever_folde
         assert batches == [size] * (12 // size) + [12 % size] * (size > 1)
         assert result(events, "latency_ms", concurrency=size).n == 12 // size
     assert [check.passed for check in only(Check, events)] == [True] * 6
+
+
+def test_a_generative_run_says_that_its_timings_differ_from_an_older_searchs(retriever_folder):
+    events = events_of("retrieval", model=str(retriever_folder), cases=1)
+    assert [each.name for each in only(Correction, events) if each.effect] == ["search_overhead"]
 
 
 def test_other_lists_fail_the_check_and_are_other_series(retriever_folder, tmp_path):

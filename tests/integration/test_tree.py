@@ -48,6 +48,19 @@ def test_every_node_gets_the_logits_of_its_prefix(tiny, kind, options, settings,
         assert torch.allclose(node.output, plain_logits(model, tokens), atol=2e-4)
 
 
+@pytest.mark.parametrize(("stem_tokens", "leaves", "calls"), [(0, 3, 1), (2, 3, 1), (7, 0, 1), (8, 0, 2)])
+def test_only_a_long_common_start_gets_a_call_of_its_own(tiny, stem_tokens, leaves, calls):
+    model, rng, made = load(tiny("gemma2", **WINDOWS), invariant=True), random.Random(0), []
+    stem = rng.choices(range(TOKENS), k=stem_tokens)
+    prompts = [[*stem, n, *rng.choices(range(TOKENS), k=n % 4)] for n in range(17)]
+    model.module.register_forward_hook(lambda *_: made.append(1))
+    nodes = (tree := open_tree(model.module)).start(prompts, leaves=leaves)
+    assert len(made) == calls
+    tree.read([node.child(7) for node in nodes])
+    for node, prompt in zip(nodes, prompts, strict=True):
+        assert torch.equal(node.child(7).output, model.reader().read([*prompt, 7]))
+
+
 def test_what_is_left_behind_leaves_the_cache(tiny):
     tree = open_tree(load(tiny()).module)
     (node,) = tree.start([[1, 2, 3]])

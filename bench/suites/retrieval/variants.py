@@ -12,6 +12,7 @@ from bench.engines.retriever import load_retriever
 from bench.engines.retriever_folder import REFERENCE_FILE, Reference, read_references
 from bench.measure.context import Context
 from bench.spec.errors import RunError
+from bench.spec.events import Correction
 from bench.suites.loading import report_model
 from bench.suites.retrieval.searchers import Dense, Generative, Searcher
 from bench.suites.retrieval.settings import REFERENCE, VARIANT, Settings
@@ -37,6 +38,7 @@ def generative(settings: Settings, placement: Placement, bench: Context) -> Vari
     retriever = load_retriever(located, placement, logits_fp32=settings.logits_fp32, scratch=bench.cache_dir)
     report_model(retriever.model, bench)
     bench.facts({"table_rows": len(retriever.table)})
+    bench.emit(Correction("search_overhead", "the search itself pads and copies less, so any model is faster in it"))
     folder, lists, dtype = retriever.model.folder, list[Reference](), ""
     if (folder / REFERENCE_FILE).exists():  # which also says how many rows the table should have
         lists, dtype = read_references(folder, len(retriever.table))
