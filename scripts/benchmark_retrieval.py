@@ -165,7 +165,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="batches of 32 queries, of each mix")
     parser.add_argument("--program", help="Octen-WebGR's own CPU program, to be the baseline instead")
     parser.add_argument("--memory", action="store_true", help="measure peak memory instead, in fresh processes (Linux)")
-    parser.add_argument("--layers", type=int, default=28, help="of a retriever that it writes")
+    parser.add_argument("--layers", type=int, default=28, help="of a retriever that it writes; fewer raise the ratios")
     options = parser.parse_args()
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
         if not options.folder.exists():
