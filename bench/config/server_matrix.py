@@ -24,7 +24,7 @@ def variants_of(name: str, table: Mapping[str, Any]) -> dict[str, dict[str, Any]
 
     Each key needs its placeholder, and each placeholder its key. Any key of the table can hold one, as in `gpus =
     "{tp}"`. In `launch` and `stop`, a value is one argument, a list is several, and `""` is none. `${NAME}` is left to
-    the shell.
+    the shell. A command that hands its text to a second shell, as `ssh` does, loses the quoting of values.
     """
     # Returns the variants by name. A table without a matrix is its only variant.
     matrix, keys = table.get("matrix", {}), {key: value for key, value in table.items() if key != "matrix"}

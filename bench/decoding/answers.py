@@ -25,7 +25,10 @@ def write(
     branching: Branching | None,
     limit: int,
 ) -> Iterator[list[Written]]:
-    """An answer for each of each prompt's seeds; greedy without `branching`. Yields the state after every call."""
+    """An answer for each of each prompt's seeds; greedy without `branching`. Yields the state after every call.
+
+    A prompt's answers share a row of the cache, so the time for many long ones grows faster than their passes.
+    """
     # The greedy tokens go to the host together, or each would wait for the GPU by itself.
     tree = open_tree(model.module, branching.cumulative if branching else lambda logits: logits.argmax(-1).cpu())
     written = [Written([[] for _ in each]) for each in seeds]

@@ -1,5 +1,8 @@
 """Look-ahead decoding: sample a few short futures, and commit the first token of the likeliest.
 
+Futures are scored at the sampling temperature, as in the method's original program. Unlike there, any of the model's
+end tokens closes a future, and not only the tokenizer's.
+
 The shortcuts save model calls and leave the choice as it is. A prefix's distribution is computed once and kept, but
 every token's futures are drawn afresh: the last winner's later samples won by being likely, and would skew the draw.
 """

@@ -13,7 +13,10 @@ from bench.spec.sampling import Sampling
 
 @dataclass(frozen=True)
 class Hook:
-    """Adjusts one row's logits [vocab], given the tokens generated so far; for a grammar, say."""
+    """Adjusts one row's logits [vocab], given the tokens generated so far; for a grammar, say.
+
+    A step at which it bans every token is drawn without it.
+    """
 
     adjust: Callable[[Sequence[int], Tensor], Tensor]
     penalise: bool = True  # False switches the repetition penalty off

@@ -56,6 +56,7 @@ def tune_decoder(name: str, module: Any, tokens: list[int]) -> float:
         for each in (module,) if on_cpu else (module, module.base_model):
             each.tuned_forward = tuned.Stepper(each, fixed_shapes=not on_cpu)
         stepped = _trial(module, sample)  # which also makes the traces, so that no timed call does
+    # torch has deprecated TorchScript and the float16 kernel. A release without them is refused here too.
     except (RuntimeError, AttributeError, TypeError, ValueError) as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise

@@ -24,7 +24,8 @@ def generate(
     `method` is greedy, sample, speculative or lookahead, with the settings of the suite that measures it. It waits for
     any run on its device, and stores nothing.
 
-    `--json` prints `text`, `token_ids`, and `seconds` without loading.
+    `--json` prints `text`, `token_ids`, and `seconds` without loading. There is no warm-up, so with `tuned=true` on
+    CUDA that time includes capturing the graphs.
 
     Examples:
         inferwatch generate "Why is the sky blue?"

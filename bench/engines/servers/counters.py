@@ -71,7 +71,10 @@ def spec_decode_counts(page: MetricsPage, prefix: str) -> dict[str, float]:
 
 
 def beyond_ours(before: float | None, after: float | None, ours: int, requests: int) -> int | None:
-    """The tokens that others had, or None if the counter cannot tell. Servers may count one more for a request."""
+    """The tokens that others had, or None if the counter cannot tell. Servers may count one more for a request.
+
+    Behind a load balancer the two readings may come from different replicas, and then say nothing.
+    """
     if before is None or after is None or after < before:
         return None
     excess = after - before - ours

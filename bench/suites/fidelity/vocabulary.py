@@ -18,7 +18,10 @@ SAMPLE = 40  # distinct tokens
 
 
 def require_same_vocabulary(reference: Reference, outputs: Sequence[Output], probe_tokens: int | None) -> None:
-    """`probe_tokens` is how many more tokens the deployment counts in the second of PROBES than in the first."""
+    """`probe_tokens` is how many more tokens the deployment counts in the second of PROBES than in the first.
+
+    A deployment that gives neither ids nor counts cannot be checked, and passes.
+    """
     if evidence := _other_ids(reference, outputs) or _other_count(reference, probe_tokens):
         raise RunError(
             f"The reference {reference.name} has another vocabulary than the deployment: {evidence}. "

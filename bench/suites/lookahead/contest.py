@@ -35,7 +35,7 @@ def contest(
     batches, arms, budget, trial = in_batches(settings, problems), arms or settings.arms(), _Budget(), _Budget()
 
     def work(budget: _Budget, arm: Arm, batch: Sequence[str], limit: int) -> Callable[[], Sequence[Raw]]:
-        """A seed for each answer, so that none depends on what else is run."""
+        """A seed for each answer, so that none depends on what else is run. A vote's first is the sampling arm's."""
         answers = range(budget.votes(arm))
         seeds = {case: [int(digest([settings.seed, case, n])[:7], 16) for n in answers] for case in batch}
         return partial(answer, arm, seeds, limit)

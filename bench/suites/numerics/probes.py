@@ -94,6 +94,7 @@ def _side_by_side(case: str, kind: str, transcript: Transcript, probe: Probe) ->
 
 
 def results(samples: Sequence[Sample], params: Params) -> list[Result]:
+    """The intervals treat the steps as independent."""
     arm = arm_of(params)
     drift, each, kl, flips, margins, same = (
         values(samples, metric, arm, params)

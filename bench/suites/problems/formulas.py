@@ -1,4 +1,8 @@
-"""Whether two mathematical answers are the same: expressions by their values, and lists of them part by part."""
+"""Whether two mathematical answers are the same: expressions by their values, and lists of them part by part.
+
+It uses no SymPy. A run's environment may lack that and a LaTeX parser, and a mark must not depend on what is installed
+or on a time limit. Sums, integrals and absolute values get no value, and so are compared by their spelling.
+"""
 
 import re
 from collections.abc import Collection

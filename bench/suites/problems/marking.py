@@ -40,7 +40,8 @@ class Attempt:
 class Marker:
     """A server's template may open a thought that we never see, and then a cut-off thought looks like an answer.
 
-    Such outputs are marked last, when the others have shown whether the model thinks.
+    Such outputs are marked last, when the others have shown whether the model thinks. They count only if some
+    output ended by itself, and none had a thought.
     """
 
     def __init__(self, bench: Context, is_template_hidden: bool) -> None:

@@ -21,6 +21,7 @@ from storage.records import Sample
 
 DOCUMENT_BATCH = 32
 # The margin that rounding may open between two scores: of log-probabilities, and of similarities of unit vectors.
+# These are rules of thumb: a model may amplify rounding beyond them.
 _TIES = {"float32": (1e-3, 2e-5), "float16": (0.125, 1.25e-3), "bfloat16": (1.0, 0.01), "int8": (1.0, 0.01)}
 
 

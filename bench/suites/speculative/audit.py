@@ -1,4 +1,7 @@
-"""Holds a speculative output to a replay of its calls, which has their rounding but none of their roll-backs."""
+"""Holds a speculative output to a replay of its calls, which has their rounding but none of their roll-backs.
+
+A fault in the model's own code for calls of several tokens is in the replay too. The numerics suite shows that one.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -91,7 +91,8 @@ class Settings(ServedSettings):
     prompts: str = setting(
         "",
         Role.IDENTITY,
-        "A file of prompts, messages, an OpenAI batch, ShareGPT, turns or token ids. Empty: synthetic prompts.",
+        "A file of prompts, messages, an OpenAI batch, ShareGPT, turns or token ids. Empty: synthetic prompts. If the "
+        "file has more rows than a load takes, seed picks the sample, and another seed starts new series.",
         reach="requests",
     )
     think_s: float = setting(

@@ -193,7 +193,8 @@ SUITE = Suite(
             "higher",
             "timing",  # every run has other prompts, so it varies as a timing does
             "Of the replies to requests with tools or a JSON schema, those that parse and match. Failed requests, and "
-            "replies that the length limit cut off, are left out.",
+            "replies that the length limit cut off, are left out. Plain text is valid where no call is required, "
+            "unless it holds a call that the server did not parse. A schema's `format` is not checked.",
             headline=True,
             guard="errors",
             is_of_outputs=True,
@@ -232,7 +233,8 @@ SUITE = Suite(
             "share",
             None,
             None,
-            "The prefix cache's hit rate: the share of prompt tokens that the server reports as cached.",
+            "The prefix cache's hit rate: the share of prompt tokens that the server reports as cached. It includes "
+            "the chat template, and the random tag in front of a file's prompts.",
         ),
         Metric(
             "client_lag_ms",

@@ -65,7 +65,10 @@ class TraceTraffic:
         return Turn(made_up_prompt(self.source, request, salt), output_tokens, is_made_up=True)
 
     def report(self, bench: Context, endpoint: Endpoint, exchanges: Sequence[Exchange]) -> list[Exchange]:
-        """Says what was replayed. Gives the exchanges without those that the server refused as too long."""
+        """Says what was replayed. Gives the exchanges without those that the server refused as too long.
+
+        The warning names the first of their lines, and the conclusion's `too_long` has them all.
+        """
         kept, too_long = list[Exchange](), [request[PLACE] for request in self.too_long]
         for each in exchanges:
             if each.reply.error and endpoint.backend.is_too_long(refusal_of(each.reply)):
