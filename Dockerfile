@@ -1,4 +1,6 @@
-# One image for the service and for workers. docs/operations.md has the commands.
+# One image for the service and for workers. docs/operations.md has the service's commands. For a worker:
+#   docker run -d --gpus all -v worker:/data -v "$PWD/worker-credentials.json:/join/worker.json:ro" \
+#       inferwatch worker /join/worker.json --name gpu-1
 FROM python:3.12-slim
 
 # git is for environments with a checkout, g++ for torch's compiler, and tini reaps the processes of killed runs.

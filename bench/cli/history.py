@@ -105,7 +105,8 @@ def export(
 ) -> None:
     """Write the history as one Parquet or CSV file, which `import` reads.
 
-    Logs, the queue, notifications and schedules are not exported.
+    The details hold prompts and outputs; `--no-raw` leaves them out. Logs, the queue, notifications and schedules are
+    not exported.
 
     Examples:
         inferwatch export history.parquet

@@ -47,7 +47,7 @@ class BenchmarkKeys:
     # The suite to run. Required.
     suite: Annotated[str, must_be('text, such as "throughput"')] = field(metadata={"examples": ['"throughput"']})
     # A cron line, `minute hour day month weekday`, or a nickname such as `@daily`. Without it, the benchmark runs only
-    # when asked.
+    # when asked. Sunday is 0 or 7. If both day and weekday are given, either is enough.
     schedule: Annotated[str | None, must_be('a cron line in quotes, such as "0 2 * * *"')] = None
     # A table of the suite's settings.
     settings: Annotated[dict[str, Any], must_be("a table, such as { cases = 8 }")] = field(default_factory=dict)
@@ -56,7 +56,8 @@ class BenchmarkKeys:
     matrix: Annotated[dict[str, Any], must_be('a table, such as { environment = ["stable", "nightly"] }')] = field(
         default_factory=dict
     )
-    # Overrides the top-level `min_change`: one percentage, or `{ default = "5%", ttft_p95_ms = "15%" }`.
+    # Overrides the top-level `min_change`: one percentage, or `{ default = "5%", ttft_p95_ms = "15%" }`. It also
+    # applies to ad-hoc runs of the same work.
     min_change: object = field(default_factory=dict)
     # A table of what it needs of a worker.
     needs: Annotated[dict[str, Any], PlainValidator(parse_needs)] = field(default_factory=dict)

@@ -174,6 +174,7 @@ class ConfigKeys:
     # A worker's runs count as lost after it has been silent for this long. At least 5s.
     worker_timeout: Annotated[timedelta, parsed_by(_worker_timeout)] = timedelta(seconds=60)
     # Where notifications go: a list of Apprise URLs. `"env:NAME"` takes one from a variable of the service.
+    # One that is too long for its service is shortened, unless the URL has `?overflow=split`.
     notify: Annotated[tuple[Target, ...], PlainValidator(_targets)] = ()
     # The dashboard's address, for the links in notifications. By default, where the service listens.
     dashboard_url: _DashboardUrl = ""

@@ -51,7 +51,10 @@ def counts(point: Point | PointRun, metric: Metric) -> bool:
 
 
 def declared_benchmark(db: Database, workload_id: str, config: Config) -> str:
-    """The declared or saved benchmark that measures the workload, or "". An ad-hoc run bears its suite's name."""
+    """The declared or saved benchmark that measures the workload, or "". An ad-hoc run bears its suite's name.
+
+    Of two that measure the same work, a scheduled one counts, and else the one that ran first.
+    """
     names = runs.benchmarks_of_workload(db, workload_id)
     return next((name for name in names if name in config.declared or name in config.saved), "")
 

@@ -50,6 +50,7 @@ def queue_news(db: Database, targets: Sequence[Target], moment: datetime) -> Non
 
 
 def deliver(db: Database, targets: Sequence[Target], dashboard_url: str, moment: datetime) -> None:
+    """A delivery is marked after it is sent. So a kill in between may send it twice, but cannot lose it."""
     by_id, down = {target.id: target for target in targets}, set[str]()
     for delivery in deliveries.due(db, moment, moment + LONGEST_RETRY + clock.TOLERANCE):
         if not (target := by_id.get(delivery.target_id)):

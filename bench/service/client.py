@@ -60,8 +60,8 @@ class ExperimentRequest(Protocol):
 
 
 class Client(ABC):
-    """Everything that the commands and the API can do. Settings are keyword arguments. Ctrl-C cancels the run or the
-    experiment that a call is waiting for.
+    """Everything that the API can do. Settings are keyword arguments. Ctrl-C cancels the run or the experiment
+    that a call is waiting for.
     """
 
     # Running and waiting

@@ -34,13 +34,14 @@ class EnvironmentKeys:
         "",
         Role.FACT,
         "The interpreter for runs in process: Python 3.11 or newer, with numpy, torch and transformers. It does "
-        "not need Inferwatch. Its folder goes first on PATH. Empty: Inferwatch's own.",
+        "not need Inferwatch, and sees none of its packages. Its folder goes first on PATH. Empty: Inferwatch's own.",
     )
     prepare: str = setting(
         "",
         Role.FACT,
         "A shell command that runs before each run, in the checkout or else the config's folder. If it fails, so "
-        "does the run. It is skipped when a revision is named.",
+        "does the run. Its output goes to the run's log. The environment then takes one run at a time. It is skipped "
+        "when a revision is named.",
         normalise=_command,
     )
     prepare_timeout_s: float = setting(
@@ -57,7 +58,7 @@ class EnvironmentKeys:
         "",
         Role.FACT,
         "A shell command that builds a revision, in a copy of the checkout. With it, any commit can be measured "
-        "and bisected.",
+        "and bisected. The copy has no untracked files, and no submodules until this command fetches them.",
         normalise=_command,
     )
     build_timeout_s: float = setting(

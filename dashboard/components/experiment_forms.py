@@ -1,4 +1,7 @@
-"""The forms that start a comparison, a bisection and a choice. A link can fill in each field."""
+"""The forms that start a comparison, a bisection and a choice. A link can fill in each field.
+
+With `baseline_run=ID&candidate_run=ID`, a comparison starts from what differs between two stored runs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
