@@ -88,7 +88,7 @@ def test_find_the_commit(reader, stack):
 
 def test_choose_a_quantisation(reader, tiny):
     reader.install("llama-server", mock("has_usage=False, has_logprobs=False"))
-    reader.replaced |= {DEFAULT_MODEL: str(tiny()), "--max-rounds 5": "--max-rounds 2"}
+    reader.replaced |= {DEFAULT_MODEL: str(tiny()), "--max-rounds 5": "--max-rounds 2", "cases = 8": "cases = 2"}
     reader.follow("choose-a-quantisation", (0, r"Option +server=smol.f16 +server=smol.Q8_0 +server=smol.Q4_0"))
     assert "<svg" in (reader.folder / "choice.html").read_text()
 
