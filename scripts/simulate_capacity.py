@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.engines.servers.traffic import START_GAP_SECONDS, poisson_arrivals
+from bench.engines.servers.traffic import START_GAP_SECONDS
 from bench.spec.servers import MAX_CONCURRENCY
 from bench.spec.settings import AUTO, parse_settings
 from bench.suites.throughput.served.brake import Brake
@@ -24,6 +24,7 @@ from bench.suites.throughput.served.capacity.arrivals import typical_arrivals
 from bench.suites.throughput.served.capacity.estimate import Capacity, capacity_of
 from bench.suites.throughput.served.capacity.search import Search
 from bench.suites.throughput.served.loads import LOAD, Load, RequestSamples
+from bench.suites.throughput.served.profiles import poisson_arrivals
 from bench.suites.throughput.served.settings import HIGHEST_RATE, Settings
 from bench.suites.throughput.served.slo import shares_of_limits
 from storage.records import Params, Sample

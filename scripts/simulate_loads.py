@@ -15,9 +15,9 @@ from itertools import product
 
 import numpy as np
 
-from bench.engines.servers.traffic import poisson_arrivals
 from bench.suites.throughput.served.loads import LOAD, Load
 from bench.suites.throughput.served.overload import outcome
+from bench.suites.throughput.served.profiles import poisson_arrivals
 from bench.suites.throughput.served.settings import Settings
 from bench.suites.throughput.served.summary import load_results
 from storage.records import Params, Sample

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-from scipy.special import betainc, betaincinv
+import scipy
 
 from bench.analysis.contrasts import ALPHA, TOO_FEW, Contrast, Scale
 from bench.analysis.shifts import Shift
@@ -114,7 +114,7 @@ def _bunching(groups: Sequence[Sequence[Count]]) -> float:
 def _p_more(old: Count, new: Count) -> float:
     """The exact conditional binomial test: the chance that so many of all failures fall to `new`, at equal rates."""
     share = new.requests / (old.requests + new.requests)
-    return float(betainc(new.failed, old.failed + 1, share)) if new.failed else 1.0
+    return float(scipy.special.betainc(new.failed, old.failed + 1, share)) if new.failed else 1.0
 
 
 def _interval(old: Count, new: Count, alpha: float) -> tuple[float, float]:
@@ -122,7 +122,7 @@ def _interval(old: Count, new: Count, alpha: float) -> tuple[float, float]:
 
     def distances(count: Count) -> tuple[float, float]:
         shape = count.failed + 0.5, count.requests - count.failed + 0.5
-        low, high = (float(betaincinv(*shape, tail)) for tail in (alpha / 2, 1 - alpha / 2))
+        low, high = (float(scipy.special.betaincinv(*shape, tail)) for tail in (alpha / 2, 1 - alpha / 2))
         return max(0.0, count.rate - low), max(0.0, high - count.rate)
 
     (old_down, old_up), (new_down, new_up), rise = distances(old), distances(new), new.rate - old.rate

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+import scipy  # it loads `special` at the first use, which a short history never reaches
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
 Array = NDArray[np.float64]
 
@@ -35,10 +35,10 @@ class Difference:
 
     def p(self) -> float:
         """One-sided, in its own direction."""
-        return float(stdtr(self.df, -abs(self.value) / self.error))
+        return float(scipy.special.stdtr(self.df, -abs(self.value) / self.error))
 
     def interval(self, alpha: float = 0.05) -> tuple[float, float]:
-        half = -float(stdtrit(self.df, alpha / 2)) * self.error
+        half = -float(scipy.special.stdtrit(self.df, alpha / 2)) * self.error
         return self.value - half, self.value + half
 
 

@@ -12,11 +12,12 @@ import pytest
 import scipy.stats
 
 from bench.engines.servers.reply import Reply
-from bench.engines.servers.traffic import drive, poisson_arrivals
+from bench.engines.servers.traffic import drive
 from bench.scheduling.request import RunRequest
 from bench.spec.errors import InputError, RunError
 from bench.spec.events import Fact
 from bench.spec.servers import Server
+from bench.suites.throughput.served.profiles import poisson_arrivals
 from storage.records import Detail, Sample
 from tests.support.helpers import (
     NO_CONFIG,

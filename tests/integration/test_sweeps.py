@@ -10,11 +10,11 @@ from itertools import product
 
 import pytest
 
-from bench.engines.servers.traffic import poisson_arrivals
 from bench.history.highest_load import capacities
 from bench.runner.outcome import Outcome
 from bench.scheduling.request import RunRequest
 from bench.spec.errors import RunError
+from bench.suites.throughput.served.profiles import poisson_arrivals
 from storage.queries import alerts
 from storage.records import Check, Result, Sample
 from tests.integration.test_backends import run

@@ -1,10 +1,9 @@
 """Sends requests as a fixed number of users would, or as they arrive, and watches whether we keep up."""
 
 import asyncio
-import random
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, count
+from itertools import count
 from math import inf
 from typing import Protocol
 
@@ -53,12 +52,6 @@ class _Single:
 
     def take(self, reply: Reply) -> None:
         self.unsent = None
-
-
-def poisson_arrivals(number: int, rate: float, rng: random.Random) -> list[float]:
-    """Seconds from the start. Scaled to their expected span, or a short run would have another rate than it says."""
-    times = list(accumulate((rng.expovariate(1) for _ in range(number - 1)), initial=0.0))
-    return [each / (times[-1] or 1) * (number - 1) / rate for each in times]
 
 
 async def drive(

@@ -2,9 +2,9 @@
 
 import random
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
-from bench.engines.servers.traffic import poisson_arrivals
 from bench.spec.display import point_label
 from bench.suites.throughput.served.loads import Load, Readings
 from bench.suites.throughput.served.settings import Settings
@@ -39,6 +39,12 @@ class Sweep:
 
     def readings(self, point: Params) -> Readings:
         return {}
+
+
+def poisson_arrivals(number: int, rate: float, rng: random.Random) -> list[float]:
+    """Seconds from the start. Scaled to their expected span, or a short run would have another rate than it says."""
+    times = list(accumulate((rng.expovariate(1) for _ in range(number - 1)), initial=0.0))
+    return [each / (times[-1] or 1) * (number - 1) / rate for each in times]
 
 
 def sweeps(settings: Settings, max_concurrency: int) -> list[list[Params]]:
