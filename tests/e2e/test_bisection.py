@@ -1,7 +1,6 @@
 """From a scheduled run to the notice that names the commit, on a repository of a small server."""
 
 import sys
-import time
 
 import pytest
 
@@ -19,6 +18,7 @@ from tests.support.receiver import receiving
 from tests.support.repositories import commit, git, new_repository
 
 NIGHTS = 6
+FAST, SLOW = 0.05, 0.25  # seconds to the first token: far apart, beside the delays of a busy machine
 SERVER = """
 import sys
 from tests.support.mock_server import MockServer
@@ -26,6 +26,7 @@ MockServer(int(sys.argv[1]), seconds={}).serve_forever()
 """
 CONFIG = f"""
 notify = ["env:HOOK"]
+min_change = "50%"
 
 [environments.stack]
 checkout = "../code"
@@ -41,7 +42,7 @@ suite = "throughput"
 server = "stack"
 environment = "stack"
 prompt_tokens = 16
-output_tokens = 4
+output_tokens = 1  # so there is no time per token, whose noise could open a second incident
 concurrency = 1
 requests = 2
 """
@@ -59,7 +60,8 @@ def scheduled_run(service):
 def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
     code = new_repository(tmp_path / "code")
     git(code, "remote", "add", "origin", "git@git.example:team/server.git")
-    commit(code, "Serve", server_py=SERVER.format(0.02))
+    commit(code, "Serve", server_py=SERVER.format(FAST))
+    monkeypatch.setattr("bench.service.service.WATCH_SECONDS", 2.0)
     with receiving() as receiver:
         monkeypatch.setenv("HOOK", f"json://127.0.0.1:{receiver.server_port}/hook")
         with started(home, configured(home, CONFIG)) as service:
@@ -68,15 +70,14 @@ def test_the_service_names_the_commit_by_itself(home, tmp_path, monkeypatch):
             commit(code, "Tidy")
             commit(code, "Tidy more")
             broken = commit(code, "Forget a bracket", server_py="print(")  # in the middle, where the search begins
-            commit(code, "Mend it", server_py=SERVER.format(0.02))
-            culprit = commit(code, "Wait <b>longer</b>", server_py=SERVER.format(0.07))
+            commit(code, "Mend it", server_py=SERVER.format(FAST))
+            culprit = commit(code, "Wait <b>longer</b>", server_py=SERVER.format(SLOW))
             commit(code, "Tidy again")
             scheduled_run(service)
             if not client_of(service).incidents():  # after so short a history, one slow run may pass for a spike
                 scheduled_run(service)
 
             def naming():
-                time.sleep(0.5)
                 return [each for each in receiver.received if f"commit: {culprit}\n" in each["message"]]
 
             (notice,) = eventually(naming, 300)

@@ -111,6 +111,7 @@ class Imitation(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.lock = threading.Lock()
+        self.admitted = set()  # the threads whose requests have a place
         self.paths = []  # of all requests
         self.bodies = []  # of all POST requests, refused ones too
         self.sampling = []  # of each request that generated, with all defaults applied
@@ -159,7 +160,10 @@ class Imitation(ThreadingHTTPServer):
             if self.overloaded > 0:
                 self.overloaded -= 1
                 return True
-            return self.most_running is not None and self.running >= self.most_running
+            if self.most_running is not None and len(self.admitted) >= self.most_running:
+                return True
+            self.admitted.add(threading.get_ident())  # at once, or all requests of a burst would get in
+            return False
 
     def generate_for_health(self):
         with self.lock:
@@ -194,6 +198,7 @@ class Imitation(ThreadingHTTPServer):
         finally:
             with self.lock:
                 self.running -= 1
+                self.admitted.discard(threading.get_ident())
 
     def generate(self, call):
         """All tokens at once, when the last is due."""
@@ -244,7 +249,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
-        self.respond(lambda path: self.server.post(path, body))
+        try:
+            self.respond(lambda path: self.server.post(path, body))
+        finally:
+            self.server.admitted.discard(threading.get_ident())
 
     def respond(self, reply_to):
         server, path = self.server, urlsplit(self.path).path
