@@ -1,5 +1,4 @@
 import os
-import shutil
 import sys
 import tempfile
 from contextlib import closing
@@ -15,9 +14,8 @@ from bench.service.service import Service
 from bench.spec import registry
 from bench.spec.common import DEFAULT_MODEL
 from dashboard import state
-from storage.connection import FILE_NAME
 from storage.database import Database
-from tests.support.helpers import NO_CONFIG, ROOT, hub_model, install_stub
+from tests.support.helpers import NO_CONFIG, ROOT, hub_model, install_stub, with_database
 
 startup.begin()  # collecting the tests imports torch, Streamlit and the rest
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # several files are tested at once, and idle threads would spin
@@ -25,7 +23,17 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # several files are tested at onc
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
-SLOWEST_FILES = ("vllm", "fleet", "faults", "llama_server", "browser", "cli", "confinement", "transformers_serve")
+SLOWEST_FILES = (
+    "vllm",
+    "fleet",
+    "faults",
+    "bisection",
+    "llama_server",
+    "browser",
+    "cli",
+    "confinement",
+    "transformers_serve",
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -70,30 +78,16 @@ def home(tmp_path):
     return Home.open(tmp_path / "home")
 
 
-@pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
-    """Its file, which is quicker to copy than to migrate."""
-    with closing(Database(Home.open(tmp_path_factory.mktemp("empty") / "home").path)) as database:
-        return database.path
-
-
 @pytest.fixture
-def home_with_database(home, empty_database):
-    if not (home.path / FILE_NAME).exists():
-        shutil.copy(empty_database, home.path / FILE_NAME)
-    return home
-
-
-@pytest.fixture
-def db(home_with_database):
-    with closing(Database(home_with_database.path)) as database:
+def db(home):
+    with closing(Database(with_database(home).path)) as database:
         yield database
 
 
 @pytest.fixture
-def service(home_with_database):
+def service(home):
     """One whose queue is not started, bound to the pages."""
-    with closing(Service(home_with_database, NO_CONFIG)) as service:
+    with closing(Service(with_database(home), NO_CONFIG)) as service:
         state.bind(service)
         yield service
 

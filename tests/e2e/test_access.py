@@ -31,6 +31,7 @@ from tests.support import pages
 from tests.support.helpers import (
     configured,
     enqueue,
+    in_process,
     inferwatch,
     serving,
     started,
@@ -179,8 +180,9 @@ def test_a_remote_command_runs_queries_and_reports(remote, served, send, tmp_pat
         ("operator", ["compare", "stub", "--candidate", "prompts=/etc/hostname"], "not what the config declares"),
     ],
 )
-def test_a_remote_command_is_refused_with_a_reason(remote, served, role, arguments, message):
-    done = remote(getattr(served, role, ""), *arguments)
+def test_a_remote_command_is_refused_with_a_reason(home, served, monkeypatch, role, arguments, message):
+    monkeypatch.setenv("INFERWATCH_TOKEN", getattr(served, role, ""))
+    done = in_process(home, "--service", served.url, *arguments)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
 
 

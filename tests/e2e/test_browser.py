@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from bench.service.api.tokens import load_tokens
 from storage.database import Database
-from tests.support.helpers import inferwatch, serving, store_run
+from tests.support.helpers import in_process, serving, store_run
 from tests.support.pages import MARKUP
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -19,11 +19,15 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium on th
 POINTS = ".plot a[aria-label*='Samples']"
 
 
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
+
+
 @contextmanager
 def browsing(home, *arguments):
     expect.set_options(timeout=60_000)
     with serving(home, *arguments) as (_, url), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
+        browser = launch(playwright)
         context = browser.new_context(viewport={"width": 1366, "height": 1000}, timezone_id="Asia/Tokyo")
         page, hosts = context.new_page(), set()
         page.set_default_timeout(60_000)
@@ -117,7 +121,7 @@ def test_a_regression_is_followed_from_the_overview_to_its_triage_and_a_report(h
 
         page.goto(page.url.replace("schedules", "report?from=2026-01-01&to=2026-01-31"))
         assert "10 runs (10 succeeded)" in downloaded(page, "Download the report").read_text()
-    assert "a fan had failed" in inferwatch(home, "sql", "SELECT exclusion FROM runs").stdout
+    assert "a fan had failed" in in_process(home, "sql", "SELECT exclusion FROM runs").stdout
 
 
 def test_signing_out_in_one_tab_shows_the_sign_in_page_in_the_other(home):

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect, sync_playwright
 
 import inferwatch
-from tests.e2e.test_browser import CHROMIUM, pytestmark  # noqa: F401 - it skips these tests too
+from tests.e2e.test_browser import launch, pytestmark  # noqa: F401 - it skips these tests too
 from tests.support.helpers import serving
 from tests.support.mock_server import mock_server
 
@@ -21,7 +21,7 @@ def test_typed_values_survive_another_server_a_reload_a_restart_and_back(home):
     with mock_server() as server, sync_playwright() as playwright, ExitStack() as service:
         home.config.write_text(CONFIG.format(server.url))
         _, url = service.enter_context(serving(home))
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
+        browser = launch(playwright)
         page = browser.new_page(viewport={"width": 1366, "height": 1400})
         page.set_default_timeout(60_000)
         users, tokens, labels = (

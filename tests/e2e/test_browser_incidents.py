@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from storage.database import Database
 from storage.queries import incidents
-from tests.e2e.test_browser import CHROMIUM, go
+from tests.e2e.test_browser import CHROMIUM, go, launch
 from tests.support.helpers import serving
 from tests.support.result_files import nightly_csv, take
 
@@ -24,7 +24,7 @@ def test_figures_fit_on_a_phone_and_the_first_decision_after_a_restart_counts(ho
         take(db, tmp_path / "nights.csv", nightly_csv({"values": [123_456] * 8 + [45_678] * 5}))
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-background-networking"])
+        browser = launch(playwright)
         page = browser.new_page(viewport={"width": 390, "height": 900})
         page.set_default_timeout(60_000)
         accept = page.get_by_role("button", name="Accept as the new level").first

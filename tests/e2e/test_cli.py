@@ -11,16 +11,15 @@ from contextlib import nullcontext
 
 import pytest
 
-from bench.cli.main import main
 from bench.cli.terminal import inert
 from bench.service.ownership import find_service
 from bench.suites.retrieval.starter import library_documents
-from tests.support.helpers import PROGRAM, eventually, inferwatch, is_alive, serving
+from tests.support.helpers import PROGRAM, eventually, in_process, inferwatch, is_alive, serving
 from tests.support.models import load, plain_greedy
 
 
 def query(home, text):
-    done = inferwatch(home, "sql", text, "--format", "json")
+    done = in_process(home, "sql", text, "--format", "json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -145,11 +144,11 @@ def test_help_imports_nothing_slow():
     assert not imported & {"torch", "streamlit", "duckdb", "numpy", "pandas", "pydantic", "httpx", "rich"}
 
 
-def in_process(capsys, *arguments, **settings):
+def printed_by(home, *arguments, **settings):
     """For the commands that load torch, which takes seconds in a new process."""
-    options = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
-    assert main([*map(str, arguments), *options], serve=None, render=None) == 0
-    return capsys.readouterr().out
+    done = in_process(home, *arguments, *(f"--set={name}={value}" for name, value in settings.items()))
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(
@@ -161,18 +160,18 @@ def in_process(capsys, *arguments, **settings):
         {"method": "sample", "top_k": 1, "repetition_penalty": 1},
     ],
 )
-def test_each_method_of_generate_reduces_to_greedy_and_streams_its_text(tiny, capsys, settings):
+def test_each_method_of_generate_reduces_to_greedy_and_streams_its_text(tiny, home, settings):
     settings = settings | {"model": tiny(), "draft": tiny(noise=0.05), "output_tokens": 8}
-    answer, model = json.loads(in_process(capsys, "generate", "Hi", "--json", **settings)), load(tiny())
+    answer, model = json.loads(printed_by(home, "generate", "Hi", "--json", **settings)), load(tiny())
     assert answer["token_ids"] == plain_greedy(model, model.prompt("Hi"), 8, model.end_tokens)
     assert answer["seconds"] > 0
-    assert in_process(capsys, "generate", "Hi", **settings) == inert(answer["text"]) + "\n"
+    assert printed_by(home, "generate", "Hi", **settings) == inert(answer["text"]) + "\n"
 
 
-def test_a_corpus_is_indexed_and_searched(tiny, tmp_path, capsys):
+def test_a_corpus_is_indexed_and_searched(tiny, tmp_path, home):
     documents, corpus, folder = library_documents()[:30], tmp_path / "corpus.jsonl", tmp_path / "built"
     corpus.write_text("\n".join(json.dumps(vars(document)) for document in documents))
-    assert "30 URLs" in in_process(capsys, "index", corpus, folder, model=tiny(), embedder=tiny("bert"), cases=2)
+    assert "30 URLs" in printed_by(home, "index", corpus, folder, model=tiny(), embedder=tiny("bert"), cases=2)
     first = json.loads((folder / "smoke_test.json").read_text())["cases"][0]
-    (found,) = json.loads(in_process(capsys, "search", first["query"], "--json", model=folder))
+    (found,) = json.loads(printed_by(home, "search", first["query"], "--json", model=folder))
     assert [hit["url"] for hit in found["results"]] == first["top20"]

@@ -18,7 +18,7 @@ from bench.scheduling.remote.credentials import Credentials, for_service, for_wo
 from bench.scheduling.remote.dask_setup import MutualTls
 from bench.spec.errors import InputError
 from tests.support.fleet import Fleet, free_port
-from tests.support.helpers import PROGRAM, eventually, inferwatch, is_alive, serving
+from tests.support.helpers import PROGRAM, eventually, in_process, inferwatch, is_alive, serving
 
 CONFIG = f"""
 worker_timeout = "10s"
@@ -288,7 +288,7 @@ def test_credentials_are_made_while_the_service_runs_and_renewing_them_locks_a_w
         return inferwatch(home, "credentials", "-o", tmp_path / "join.json", *arguments)
 
     def workers():
-        return {each["name"]: each for each in json.loads(inferwatch(home, "workers", "--json").stdout)}
+        return {each["name"]: each for each in json.loads(in_process(home, "workers", "--json").stdout)}
 
     assert "--address" in make().stderr
     with serving(home), (tmp_path / "worker.log").open("w") as log:
@@ -299,13 +299,13 @@ def test_credentials_are_made_while_the_service_runs_and_renewing_them_locks_a_w
         with subprocess.Popen(command, stderr=log) as worker:
             try:
                 eventually(lambda: "one" in workers())
-                assert "no worker is away" in inferwatch(home, "workers", "--forget", "one").stderr
+                assert "no worker is away" in in_process(home, "workers", "--forget", "one").stderr
                 make("--renew")
                 eventually(lambda: "does not go with these credentials" in (tmp_path / "worker.log").read_text())
             finally:
                 worker.terminate()
         assert (worker.returncode, inferwatch(Home(tmp_path / "other"), "health").returncode) == (0, 1)
-        assert inferwatch(home, "workers", "--forget", "one").returncode == 0
+        assert in_process(home, "workers", "--forget", "one").returncode == 0
         assert "one" not in workers()
 
 

@@ -20,7 +20,7 @@ from bench.spec.events import Fact, Resolved
 from bench.spec.servers import Server
 from storage.records import Check, Detail, Sample
 from tests.support.gguf_file import write_gguf
-from tests.support.helpers import details, events_of, eventually, inferwatch, only, result, warnings
+from tests.support.helpers import details, events_of, eventually, in_process, inferwatch, only, result, warnings
 from tests.support.loads import shop_talks, write_rows
 
 PROGRAM = shutil.which("llama-server")
@@ -150,7 +150,7 @@ def test_a_declared_server_is_launched_for_its_run(home, launch):
     done = inferwatch(home, "run", "throughput", "--json", *settings)
     assert done.returncode == 0, done.stderr
     assert "server | " in home.log(json.loads(done.stdout)["run_id"]).read_text()
-    rows = inferwatch(home, "sql", "SELECT DISTINCT engine, model FROM results", "--format=json").stdout
+    rows = in_process(home, "sql", "SELECT DISTINCT engine, model FROM results", "--format=json").stdout
     assert json.loads(rows) == [{"engine": "llamacpp", "model": "model.gguf"}]
 
 
@@ -200,7 +200,7 @@ def test_smaller_weights_under_the_same_name_raise_an_alert(home, gguf):
     subprocess.run([shutil.which("llama-quantize"), gguf, path, "Q4_0"], check=True, capture_output=True)
     assert "have changed from the pinned run's" in inferwatch(home, "run", "b").stdout
     query = "SELECT state, differences FROM alerts WHERE metric = 'baseline_agreement'"
-    (alert,) = json.loads(inferwatch(home, "sql", query, "--format=json").stdout)
+    (alert,) = json.loads(in_process(home, "sql", query, "--format=json").stdout)
     assert (alert["state"], "model_bytes" in alert["differences"]) == ("confirmed", True)
 
 

@@ -31,6 +31,7 @@ from tests.support.helpers import (
     details,
     events_of,
     eventually,
+    in_process,
     inferwatch,
     only,
     result,
@@ -249,7 +250,7 @@ def test_doctor_names_the_server_and_generates_nothing(home, plain):
 
 
 def rows(home, query):
-    return json.loads(inferwatch(home, "sql", query, "--format=json").stdout)
+    return json.loads(in_process(home, "sql", query, "--format=json").stdout)
 
 
 def write_config(home, servers, schedule):

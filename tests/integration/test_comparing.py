@@ -13,6 +13,7 @@ from bench.spec.errors import InputError
 from storage.database import Database
 from tests.support.helpers import (
     NO_CONFIG,
+    in_process,
     inferwatch,
     serving,
     store_run,
@@ -136,7 +137,7 @@ def test_check_passes_a_faster_candidate(checks):
 
 def test_the_runs_of_a_check_are_no_points_of_a_trend(checks):
     query = "SELECT count(*) AS n, sum(is_point) AS points FROM results"
-    assert json.loads(inferwatch(checks.home, "sql", query, "--format", "json").stdout) == [{"n": 14, "points": 0}]
+    assert json.loads(in_process(checks.home, "sql", query, "--format", "json").stdout) == [{"n": 14, "points": 0}]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_the_runs_of_a_check_are_no_points_of_a_trend(checks):
     ],
 )
 def test_a_candidate_that_fails_or_is_disturbed_does_not_pass(home, variant, status, words):
-    done = inferwatch(home, "check", "stub", "--candidate", variant, "--max-pairs", "2", "--json")
+    done = in_process(home, "check", "stub", "--candidate", variant, "--max-pairs", "2", "--json")
     assert (done.returncode, json.loads(done.stdout)["passed"], words in done.stdout) == (status, False, True)
 
 
@@ -157,7 +158,7 @@ def test_environments_that_share_a_python_are_prepared_again_after_each_other(ho
     home.config.write_text("".join(tables))
     inferwatch(home, "compare", "stub", "--baseline", "a", "--candidate", "b", "--max-pairs", "3")
     query = "SELECT settings ->> 'environment' AS name FROM runs ORDER BY started_at"
-    turns = [row["name"] for row in json.loads(inferwatch(home, "sql", query, "--format", "json").stdout)]
+    turns = [row["name"] for row in json.loads(in_process(home, "sql", query, "--format", "json").stdout)]
     assert (home.path / "prepared").read_text().split() == [b for a, b in pairwise(["", *turns]) if a != b]
 
 
@@ -190,5 +191,5 @@ def test_two_servers_are_compared_beside_a_service_which_also_judges_stored_runs
 )
 def test_wrong_input_exits_2_with_the_fix(home, arguments, message):
     home.config.write_text(CONFIG)
-    done = inferwatch(home, *arguments.split())
+    done = in_process(home, *arguments.split())
     assert (done.returncode, message in done.stderr) == (2, True)

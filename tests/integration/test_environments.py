@@ -29,6 +29,7 @@ from tests.support.helpers import (
     ended,
     enqueue,
     eventually,
+    in_process,
     inferwatch,
     is_alive,
     started,
@@ -82,7 +83,7 @@ def with_variables(tmp_path_factory):
 
 
 def test_variables_reach_the_run(with_variables):
-    done = inferwatch(with_variables.home, "sql", "SELECT value, environment FROM results", "--format", "json")
+    done = in_process(with_variables.home, "sql", "SELECT value, environment FROM results", "--format", "json")
     assert json.loads(done.stdout) == [{"value": 50, "environment": "e"}]
 
 
@@ -234,7 +235,7 @@ def test_running_a_matrix_runs_each_cell_on_a_series_of_its_own(home):
     home.config.write_text(MATRIX)
     reports = json.loads(inferwatch(home, "run", "b", "--json").stdout)
     assert [(each["benchmark"], each["status"]) for each in reports] == [(name, "succeeded") for name in CELLS]
-    assert "4" in inferwatch(home, "sql", "SELECT count(DISTINCT series_id) FROM results").stdout
+    assert "4" in in_process(home, "sql", "SELECT count(DISTINCT series_id) FROM results").stdout
 
 
 @pytest.mark.parametrize(

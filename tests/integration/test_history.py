@@ -18,7 +18,7 @@ from storage.queries import alerts, history, runs
 from storage.records import now
 from storage.transfer.exporting import COLUMNS, export
 from tests.support import pages
-from tests.support.helpers import FIRST_NIGHT, NO_CONFIG, inferwatch, serving, store_run
+from tests.support.helpers import FIRST_NIGHT, NO_CONFIG, in_process, inferwatch, serving, store_run
 from tests.support.result_files import llama, take
 
 AWKWARD = ["=1+1", "'=1", "'", " @x", "-", 'a,"b"\r\nc', "naïve 😀", "NULL", "\t"]
@@ -126,8 +126,8 @@ def test_the_commands_back_up_export_and_prune(filled, home, tmp_path, is_served
     filled.close()
     with serving(home) if is_served else nullcontext():
         restored = Home.open(tmp_path / "restored")
-        assert [inferwatch(home, "backup", restored.path / FILE_NAME).returncode for _ in range(2)] == [0, 2]
-        assert inferwatch(home, "backup", home.path / FILE_NAME, "--force").returncode == 2
+        assert [run(home, "backup", restored.path / FILE_NAME).returncode for run in (inferwatch, in_process)] == [0, 2]
+        assert in_process(home, "backup", home.path / FILE_NAME, "--force").returncode == 2
         done = inferwatch(
             home, "export", tmp_path / "part.csv", "--benchmark", "stub", "--from", "2026-01-10", "--no-raw"
         )

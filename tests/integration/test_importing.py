@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -21,6 +20,7 @@ from storage.transfer import imported
 from tests.support import pages
 from tests.support.helpers import (
     NO_CONFIG,
+    in_process,
     inferwatch,
     published,
     serving,
@@ -238,18 +238,18 @@ def test_every_page_draws_imported_runs(service, file):
 
 
 @pytest.mark.parametrize("how", ["alone", "remote"])
-def test_the_command_takes_a_folder_and_goes_on_after_a_bad_file(home, tmp_path, how):
+def test_the_command_takes_a_folder_and_goes_on_after_a_bad_file(home, tmp_path, monkeypatch, how):
     (folder := tmp_path / "old" / "march").mkdir(parents=True)
     (folder / "make.sh").write_text("cat <<END\ntimestamp,benchmark,metric,value\n$NOW,chat,speed,$1\nEND\n")
     for name, text in {"a.csv": PLAIN + "bad,chat,speed,1\n", "b.json": json.dumps(vllm()), "README": "Hello"}.items():
         (folder / name).write_text(text)
     with serving(home, "--require-token") if how == "remote" else nullcontext((None, None)) as (_, url):
+        monkeypatch.setenv("INFERWATCH_TOKEN", load_tokens(home)["operator"])
 
-        def run(*arguments):
-            variables = os.environ | {"INFERWATCH_TOKEN": load_tokens(home)["operator"]}
-            return inferwatch(home, *(["--service", url] if url else []), "import", *arguments, env=variables)
+        def run(*arguments, command=in_process):
+            return command(home, *(["--service", url] if url else []), "import", *arguments)
 
-        dry, real = run(folder.parent, "--dry-run"), run(folder.parent)
+        dry, real = run(folder.parent, "--dry-run"), run(folder.parent, command=inferwatch)
         assert (dry.stdout, dry.returncode, "nothing was stored" in dry.stderr) == (real.stdout, 2, True)
         assert "b.json (vllm): new: 1 run" in real.stdout
         assert all(words in real.stderr for words in ("a.csv: line 4", "passed over", "without a zone were read as"))

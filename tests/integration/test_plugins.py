@@ -20,7 +20,18 @@ from bench.spec.events import Resolved
 from bench.spec.servers import Server
 from dashboard import state
 from storage.queries import queue
-from tests.support.helpers import ROOT, configured, ended, enqueue, events_of, inferwatch, only, started, warnings
+from tests.support.helpers import (
+    ROOT,
+    configured,
+    ended,
+    enqueue,
+    events_of,
+    in_process,
+    inferwatch,
+    only,
+    started,
+    warnings,
+)
 from tests.support.mock_server import mock_server
 from tests.support.pages import page, press, text
 
@@ -75,7 +86,7 @@ def test_the_example_is_stored_under_the_model_that_the_server_serves(example, h
     with mock_server() as server:
         done = inferwatch(home, "run", example, "--set", f"url={server.url}")
     assert done.returncode == 0, done.stderr
-    stored = inferwatch(home, "sql", "SELECT metric, model, n FROM results ORDER BY metric", "--format", "json")
+    stored = in_process(home, "sql", "SELECT metric, model, n FROM results ORDER BY metric", "--format", "json")
     assert json.loads(stored.stdout) == [
         {"metric": metric, "model": "mock", "n": 8} for metric in ("cache_speedup", "warm_ttft_ms")
     ]

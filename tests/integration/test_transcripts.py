@@ -11,7 +11,7 @@ from bench.spec.errors import InputError
 from bench.spec.transcripts import Step, Token, Transcript
 from bench.suites.divergence import first_divergence, largest_drift
 from bench.suites.recorder import Recorder
-from tests.support.helpers import inferwatch, published
+from tests.support.helpers import in_process, inferwatch, published
 from tests.support.models import load, plain_logits
 
 tokens = st.builds(Token, st.text(max_size=3), st.floats(-50, -1e-6), st.integers(0, 9))
@@ -87,7 +87,7 @@ def test_anything_else_is_refused_with_the_format(tmp_path_factory, junk):
 def test_comparing_two_arms(home, tmp_path, second, status, words):
     for arm, data in (("off", of(("a", []), ("b", [["b", -1], ["c", -3]]))), ("on", second)):
         (tmp_path / f"case.{arm}.json").write_text(json.dumps(data))
-    done = inferwatch(home, "transcript", "compare", tmp_path, "off", "on")
+    done = in_process(home, "transcript", "compare", tmp_path, "off", "on")
     assert (done.returncode, words in done.stdout, "\x1b" in done.stdout) == (status, True, False)
 
 
@@ -102,7 +102,7 @@ def test_a_runs_transcripts_are_written_compared_and_replayed(home, tiny, tmp_pa
     settings = [f"--set=model={tiny()}", "--set=draft=ngram", "--set=cases=2", "--set=output_tokens=8"]
     run_id = json.loads(inferwatch(home, "run", "speculative", *settings, "--json").stdout)["run_id"]
     assert [inferwatch(home, "transcript", "write", run_id, tmp_path / "out").returncode for _ in range(2)] == [0, 2]
-    compared = inferwatch(home, "transcript", "compare", tmp_path / "out", "plain", "speculative-n_draft-8")
+    compared = in_process(home, "transcript", "compare", tmp_path / "out", "plain", "speculative-n_draft-8")
     assert compared.stdout.count("identical, over 8 tokens") == 2
     file = tmp_path / "out" / "chat-1.plain.json"
     replayed = json.loads(inferwatch(home, "transcript", "replay", file, "5", settings[0], "--json").stdout)

@@ -1,18 +1,23 @@
 """What tests share."""
 
+import io
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import psutil
 import pytest
 
+from bench.cli.main import main
 from bench.config.load import Config, load_config
 from bench.history.record import record
 from bench.regressions import detect
@@ -26,6 +31,8 @@ from bench.spec.events import Caution, decode, encode
 from bench.spec.registry import GROUP
 from bench.suites.child import measure
 from dashboard.report import render
+from storage.connection import FILE_NAME
+from storage.database import Database
 from storage.queries import runs
 from storage.records import PENDING, Detail, Result
 from tests.support.skips import NOT_ON_HUB
@@ -66,16 +73,19 @@ def hub_model(*names):
 
 def eventually(condition, seconds=60):
     """The condition's value, once it is true. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.03 + waited / 8, 0.4))  # each look takes CPU time from the work that it waits for
     return value
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def inferwatch(home, *arguments, **options):
@@ -83,10 +93,37 @@ def inferwatch(home, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
+def in_process(home, *arguments):
+    """Like `inferwatch`, without the second that a process takes to start. Each command has one test with that too."""
+    words, output, errors = [str(each) for each in ("--home", home.path, *arguments)], io.StringIO(), io.StringIO()
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with redirect_stdout(output), redirect_stderr(errors):
+            status = main(words, None, render)
+    finally:
+        for each in handlers.items():
+            signal.signal(*each)
+    return subprocess.CompletedProcess(words, status, output.getvalue(), errors.getvalue())
+
+
+@cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        Database(Path(folder)).close()
+        return Path(folder, FILE_NAME).read_bytes()
+
+
+def with_database(home):
+    """Gives it an empty one if it has none, since a copy is quicker than the migrations."""
+    if not (path := home.path / FILE_NAME).exists():
+        path.write_bytes(_empty_database())
+    return home
+
+
 @contextmanager
 def serving(home, *arguments):
     """The real service in a process of its own. Yields that process and its address."""
-    home.withdraw()
+    with_database(home).withdraw()
     with (home.path.parent / "service.log").open("a") as log:
         command = [*PROGRAM, "serve", "--home", home.path, "--port", "0", "--no-starter", *arguments]
         process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -142,7 +179,7 @@ def store_run(
 
 @contextmanager
 def started(home, config=NO_CONFIG, *, starters=False):
-    with closing(Service(home, config, starters=starters)) as service:
+    with closing(Service(with_database(home), config, starters=starters)) as service:
         service.start()
         yield service
 
