@@ -2,17 +2,16 @@
 
 import importlib.util
 import os
-import runpy
 import subprocess
+import sys
 import time
 from pathlib import Path
+from types import ModuleType
 
 import inferwatch
 
 HOME = Path(os.environ["INFERWATCH_HOME"])
 SMALL = {"concurrency": 1, "requests": 4, "prompt_tokens": 32, "output_tokens": 4}
-SUPPORT = Path(__file__).parents[1] / "support"  # not imported: the checkout would hide the installed packages
-mock_server = runpy.run_path(str(SUPPORT / "mock_server.py"))["mock_server"]
 
 
 def command(*arguments, statuses=(0,)):
@@ -51,17 +50,22 @@ def check_pages():
     from bench.config.load import load_config
     from bench.service.service import Service
     from dashboard import state
+    from tests.support import pages
 
     home = Home.open(HOME)
     state.bind(service := Service(home, load_config(home.config)))
-    pages = runpy.run_path(str(SUPPORT / "pages.py"))
-    assert pages["NAMES"]
-    for name in pages["NAMES"]:
-        assert not pages["page"](name).error, name
+    assert pages.NAMES
+    for name in pages.NAMES:
+        assert not pages.page(name).error, name
     service.close()
 
 
 def main():
+    # Only `tests` comes from the checkout. On the path, that would hide the installed packages.
+    sys.modules["tests"] = ModuleType("tests")
+    sys.modules["tests"].__path__ = [str(Path(__file__).parents[1])]
+    from tests.support.mock_server import mock_server
+
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile its libraries again
     assert not any(map(importlib.util.find_spec, ("torch", "transformers", "accelerate")))
     with subprocess.Popen(["inferwatch", "serve", "--port", "0"]) as service, mock_server() as server:
