@@ -42,10 +42,14 @@ def interval(low: float | None, high: float | None) -> str:
     return "" if low is None or high is None else f"{number(low)} to {number(high)}"
 
 
+def possible_low(before: float, change: float, low: float | None, unit: str) -> float | None:
+    """The low end of a change's interval, given that an amount cannot fall by more than all of it."""
+    return max(low, -before) if low is not None and before > 0 and before + change >= 0 and unit != SHARE else low
+
+
 def change_words(before: float, change: float, low: float | None, high: float | None, unit: str) -> str:
     """A change as text: in percent, in percentage points for a share, or in the unit if it starts from 0."""
-    if low is not None and before > 0 and before + change >= 0 and unit != SHARE:
-        low = max(low, -before)  # an amount cannot fall by more than all of it
+    low = possible_low(before, change, low, unit)
     if unit == SHARE or before:
         scale, suffix = (100.0, " points") if unit == SHARE else (100 / abs(before), "%")
         size, *bounds = (f"{round(scale * each, 1) + 0.0:+,.1f}" for each in (change, low, high) if each is not None)

@@ -3,7 +3,7 @@
 import math
 
 from bench.experiments.compare.finding import Comparison, Row
-from bench.spec.display import SHARE
+from bench.spec.display import SHARE, possible_low
 from dashboard.charts.shapes import Axis, Bar, intervals
 from dashboard.charts.style import Chart, titled
 from dashboard.formatting import messages
@@ -37,7 +37,7 @@ def changes_chart(found: Comparison) -> Chart | None:
     if not (bars := [bar for row in ranked if (bar := _bar(row, shared))]):
         return None
     has_shares = any(row.unit == SHARE for row in found.rows)
-    axis = Axis(f"Change from the baseline (%{', or points of a share' if has_shares else ''})", is_share=True)
+    axis = Axis(f"Change (%{', or points' if has_shares else ''})", is_share=True)
     layers, height = intervals(bars[:MAX_ROWS], axis, ("no change", 0))
     has_intervals = any(bar.low is not None for bar in bars)
     notes = (
@@ -51,9 +51,8 @@ def _bar(row: Row, shared: set[str]) -> Bar | None:
     """A change from 0 has no percentage. `shared` are the parts of a point that all rows have."""
     if row.baseline is None or row.candidate is None or not (scale := _scale(row)):
         return None
-    low, high = row.change_low, row.change_high
+    change = row.candidate - row.baseline
+    low, high = possible_low(row.baseline, change, row.change_low, row.unit), row.change_high
     bounds = (None, None) if low is None or high is None or low == high else (low / scale, high / scale)
     name = ", ".join([row.label, *(part for part in row.at.split(", ") if part and part not in shared)])
-    return Bar(
-        f"{messages.of_experiment(name)}: {row.verdict}", "change", (row.candidate - row.baseline) / scale, *bounds
-    )
+    return Bar(f"{messages.of_experiment(name)}: {row.verdict}", "change", change / scale, *bounds)

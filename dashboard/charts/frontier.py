@@ -11,7 +11,7 @@ from dashboard.charts.style import BLUE, GREY, VERMILION, Chart, number_axis, ta
 from dashboard.formatting import messages
 
 HEIGHT = 340
-PADDING = 36  # pixels between the outermost mark and the edge, for its name
+PADDING = 36  # pixels between the outermost mark and the edge
 ON_FRONTIER, FLAWED, BEATEN = (
     "On the frontier",
     "On the frontier, but fails a check or a run",
@@ -31,7 +31,7 @@ def frontier_chart(found: Choice) -> Chart | None:
     up = alt.Y("y:Q", **y[0]) if y else alt.Y("name:N", title=None, sort=None)
     standings = [name for name in _LOOKS if any(row["standing"] == name for row in rows)]
     colours, shapes = (alt.Scale(domain=standings, range=[_LOOKS[name][part] for name in standings]) for part in (0, 1))
-    legend = alt.Legend(orient="bottom", title=None, labelLimit=400)
+    legend = alt.Legend(orient="bottom", direction="vertical", title=None, labelLimit=400)
     base = table(rows).encode(color=alt.Color("standing:N", scale=colours, legend=legend))
     at = base.encode(x=alt.X("x:Q", **x), y=up)
     tips = [alt.Tooltip("name:N", title="Option")]
@@ -43,8 +43,11 @@ def frontier_chart(found: Choice) -> Chart | None:
         layers += [
             line.encode(x=alt.X("x:Q", **x), y=up),
             base.mark_rule(strokeWidth=1.5, opacity=0.6).encode(**whisker),
-            at.mark_text(align="left", dx=8, dy=-10, fontSize=12, limit=220).encode(text="name:N"),
         ]
+        middle = (min(row["x"] for row in rows) + max(row["x"] for row in rows)) / 2
+        for align, dx, half in (("left", 8, alt.datum.x <= middle), ("right", -8, alt.datum.x > middle)):
+            names = at.mark_text(align=align, dx=dx, dy=-10, fontSize=12, limit=220)  # inwards, so that none is cut
+            layers.append(names.encode(text="name:N").transform_filter(half))
     points = at.mark_point(size=130, filled=True, opacity=1)
     layers.append(points.encode(shape=alt.Shape("standing:N", scale=shapes, legend=legend), tooltip=tips))
     missing = ", ".join(each.name for each in found.options if each not in shown)

@@ -72,5 +72,5 @@ def news(experiment: ExperimentRecord) -> str:
 def _summary(experiment: ExperimentRecord, *, has_link: bool) -> None:
     name = f"{experiment.experiment_id} ({experiment.kind}, {display.count(len(experiment.run_ids), 'run')})"
     link = ["Part of the experiment", markup.link(name, "experiments", experiment=experiment.experiment_id)]
-    about = markup.joined([outcome(experiment), *(link if has_link else ())], " ")
+    about = markup.joined([*(link if has_link else ()), outcome(experiment)], " ")
     widgets.html(markup.joined([about, news(experiment)], " · "))

@@ -151,7 +151,7 @@ def setup(run: Run) -> str:
         *(f"{key} {PurePath(settings[key]).name}" for key in ("draft", "baseline") if settings.get(key)),
     ]
     parts += [run.hardware, run.branch != MAIN_BRANCH and f"branch {run.branch}"]
-    return " · ".join(str(part) for part in parts if part and part != "auto")
+    return " · ".join(dict.fromkeys(str(part) for part in parts if part and part != "auto"))
 
 
 def how_it_differs(before: Run, after: Run) -> str:

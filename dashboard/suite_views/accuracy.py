@@ -6,7 +6,7 @@ from dashboard.charts.shapes import Bar, intervals
 from dashboard.charts.style import Chart
 from dashboard.components import url_state, widgets
 from dashboard.formatting import words
-from dashboard.suite_views.answers import PAGE, answer, floor, problem
+from dashboard.suite_views.answers import FLOOR, PAGE, answer, floor, problem
 from dashboard.suite_views.shown import NO_TEXT, Shown
 from storage.records import Detail
 
@@ -26,7 +26,7 @@ def _by_category(shown: Shown) -> Chart:
         Bar(f"{words.point(r.params) or 'All problems'} ({r.n})", "all", value, r.ci_low, r.ci_high)
         for r, value in found
     ]
-    layers, height = intervals(bars, shown.axis("accuracy"), ("guessing, on all problems", floor(shown)))
+    layers, height = intervals(bars, shown.axis("accuracy"), (FLOOR, floor(shown)))
     return shown.chart(layers, "Accuracy by category" if len(bars) > 1 else "Accuracy", "higher is better", height)
 
 

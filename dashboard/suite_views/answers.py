@@ -5,10 +5,11 @@ from dashboard.suite_views.shown import Shown
 from storage.records import Detail
 
 PAGE = 8  # problems
+FLOOR = "without reading"  # the name of `floor` in a chart
 
 
 def floor(shown: Shown) -> float:
-    """The score of answering without reading."""
+    """The score of answering all problems without reading them: by guessing, or by always giving one answer."""
     return max(shown.value(name, {}) or 0 for name in ("constant_accuracy", "chance_accuracy"))
 
 

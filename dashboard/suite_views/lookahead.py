@@ -7,7 +7,7 @@ from dashboard.charts.shapes import Axis, Bar, Spot, curves, intervals
 from dashboard.charts.style import Chart, reference_line
 from dashboard.components import url_state, widgets
 from dashboard.formatting import words
-from dashboard.suite_views.answers import PAGE, answer, floor, problem
+from dashboard.suite_views.answers import FLOOR, PAGE, answer, floor, problem
 from dashboard.suite_views.shown import NO_TEXT, Shown, point_without
 from storage.records import Detail, Params
 
@@ -46,7 +46,7 @@ def _against_cost(shown: Shown, cost: str) -> Chart:
     ]
     layers = curves(spots, shown.axis(cost), shown.axis("accuracy"), joined=False)
     return shown.chart(
-        [*reference_line("guessing", y=floor(shown)), *layers], "Accuracy against cost", "upper left is better"
+        [*reference_line(FLOOR, y=floor(shown)), *layers], "Accuracy against cost", "upper left is better"
     )
 
 

@@ -312,7 +312,7 @@ def experiment():
 
 
 def test_a_runs_page_names_its_experiment_with_the_progress(experiment):
-    about = f"experiment running Part of the experiment {experiment.experiment_id} (comparison, 1 run)"
+    about = f"Part of the experiment {experiment.experiment_id} (comparison, 1 run) experiment running"
     assert f"{about} · {experiment.progress}" in text(page("runs", run=experiment.run_ids[0]))
 
 

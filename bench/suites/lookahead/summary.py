@@ -209,7 +209,7 @@ def _price(time: Estimate) -> str:
 def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Estimate) -> Iterator[Finding]:
     wins, losses, n = duel.counts
     yield Result("gain_p_value", duel.p, n=n, params=arm.params)
-    text = f"{arm.label.capitalize()} against greedy: {duel.words(is_sure)}.{_price(time)}"
+    text = f"{arm.label.capitalize()} against greedy: {duel.words(is_sure)}."
     more = None
     if not is_sure:
         gain = abs(wins - losses) / n or SMALL_GAIN
@@ -218,6 +218,7 @@ def _against_greedy(arm: Arm, duel: Duel, is_sure: bool, rivals: int, time: Esti
         text += f" As one of {rivals} settings, it takes a p under {0.05 / rivals:.2g}." if rivals > 1 else ""
         about = "about" if wins + losses else "at least"
         text += f" A verdict on {which} would need {about} {roughly(more)} more problems."
+    text += _price(time)
     yield conclusion(text, **arm.params, wins=wins, losses=losses, is_sure=is_sure, more_problems=more)
 
 
