@@ -188,5 +188,7 @@ async def _describe(server: Server, settings: ServedSettings | None) -> str:
     shown |= {"build": facts.get("server_build"), "context": facts.get("context")}
     described = ", ".join(f"{name} {value}" for name, value in shown.items() if value)
     if counters.output_tokens is None:
-        return f"{described}; it shows no token counters, so others' work may go unnoticed"
+        flag = backend.reports.others_load
+        remedy = f". Start it with {flag}" if flag.startswith("`") else ""
+        return f"{described}; it shows no token counters, so others' work may go unnoticed{remedy}"
     return described

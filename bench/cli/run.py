@@ -75,16 +75,26 @@ def run(
     return 0 if all(each.status == "succeeded" and all(c.passed for c in each.checks) for each in records) else 1
 
 
-def show(place: Place, run_id: Annotated[str, argument("RUN", "a run's id")], as_json: Json = False) -> None:
+def show(
+    place: Place,
+    run_id: Annotated[str, argument("RUN", "a run's id")],
+    as_json: Json = False,
+    log: Annotated[bool, option("--log", help="print the end of its log instead")] = False,
+) -> None:
     """Print every result and check of a stored run.
 
     `--json` prints the same fields as `run --json`.
 
     Examples:
         inferwatch show 20260331-020000-a1b2c3
+        inferwatch show 20260331-020000-a1b2c3 --log
     """
+    if log and as_json:
+        raise InputError("a log is plain text. Give --log or --json, but not both.")
     record = place.client().get_run(run_id)
-    if as_json:
+    if log:
+        print(inert(place.client().log(record.run_id)))
+    elif as_json:
         print_json(record)
     else:
         _show(record, has_heading=False, everything=True, as_json=False)

@@ -242,4 +242,4 @@ def _explain_exit(code: int) -> str:
     if code == -signal.SIGKILL:
         return "The run's process was killed, most often for want of memory. Try a smaller model or batch."
     how = f"died of a signal ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
-    return f"The run's process {how} before it finished. Its log may say why."
+    return f"The run's process {how} before it finished. `inferwatch show RUN --log` may say why."

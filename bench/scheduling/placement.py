@@ -107,7 +107,7 @@ def _why_nobody(spec: RunSpec, workers: Sequence[Worker], unfit: Mapping[str, Un
     if len(reasons) > MAX_REASONS:
         reasons[MAX_REASONS:] = [f"{len(reasons) - MAX_REASONS} more"]
     named = f"None is named {spec.needs.worker}"
-    otherwise = named if spec.needs.worker else "Its server is on localhost, so name the worker that it means"
+    otherwise = named if spec.needs.worker else "Its server is on localhost, so name its worker, as with --worker"
     return f"Waiting for a worker that can take it. {'; '.join(reasons) or otherwise}"
 
 

@@ -17,6 +17,7 @@ ON_FRONTIER, FLAWED, BEATEN = (
     "On the frontier, but fails a check or a run",
     "Beaten by another option",
 )
+_NAME: dict[str, Any] = {"dy": -10, "fontSize": 12, "limit": 220}
 _LOOKS = {ON_FRONTIER: (BLUE, "circle"), FLAWED: (VERMILION, "diamond"), BEATEN: (GREY, "square")}
 
 
@@ -45,9 +46,10 @@ def frontier_chart(found: Choice) -> Chart | None:
             base.mark_rule(strokeWidth=1.5, opacity=0.6).encode(**whisker),
         ]
         middle = (min(row["x"] for row in rows) + max(row["x"] for row in rows)) / 2
-        for align, dx, half in (("left", 8, alt.datum.x <= middle), ("right", -8, alt.datum.x > middle)):
-            names = at.mark_text(align=align, dx=dx, dy=-10, fontSize=12, limit=220)  # inwards, so that none is cut
-            layers.append(names.encode(text="name:N").transform_filter(half))
+        layers += [  # the names point inwards, so that none is cut
+            at.mark_text(align="left", dx=8, **_NAME).encode(text="name:N").transform_filter(alt.datum.x <= middle),
+            at.mark_text(align="right", dx=-8, **_NAME).encode(text="name:N").transform_filter(alt.datum.x > middle),
+        ]
     points = at.mark_point(size=130, filled=True, opacity=1)
     layers.append(points.encode(shape=alt.Shape("standing:N", scale=shapes, legend=legend), tooltip=tips))
     missing = ", ".join(each.name for each in found.options if each not in shown)

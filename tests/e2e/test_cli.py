@@ -47,6 +47,7 @@ def test_runs_are_stored_and_their_status_tells_a_script_what_happened(either_wa
     ]
     failed = inferwatch(either_way, "run", "stub", "--json", "--set", "then=raise")
     assert (failed.returncode, json.loads(failed.stdout)["results"]) == (1, [])
+    assert "Traceback" in inferwatch(either_way, "show", json.loads(failed.stdout)["run_id"], "--log").stdout
     checked = inferwatch(either_way, "run", "stub", "--set", "speed=5")
     assert (checked.returncode, "Check FAILED" in checked.stdout) == (1, True)
     assert checked.stdout.startswith("Speed is 5.00 units/s (95% interval")

@@ -114,10 +114,11 @@ def test_python(reader):
 
 def test_write_a_suite(reader):
     """`.ci/installed` installs the example with the real pip. Here the page's own code and entry point are used."""
-    (_, code), (_, entry_point), _ = blocks(GUIDES / "write-a-suite.md")
+    (_, code), (_, project), _ = blocks(GUIDES / "write-a-suite.md")
     assert code == (EXAMPLE / "prefix_cache.py").read_text()
-    assert entry_point in (EXAMPLE / "pyproject.toml").read_text()
-    ((group, entries),) = tomllib.loads(entry_point)["project"]["entry-points"].items()
+    shown, whole = (tomllib.loads(text)["project"] for text in (project, (EXAMPLE / "pyproject.toml").read_text()))
+    assert shown.items() <= whole.items()
+    ((group, entries),) = shown["entry-points"].items()
     (record := reader.folder / "site" / "example-1.dist-info").mkdir(parents=True)
     (record / "METADATA").write_text("Name: example\nVersion: 1\n")
     (record / "entry_points.txt").write_text(f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items()))

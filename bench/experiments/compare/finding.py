@@ -77,7 +77,7 @@ class Comparison:
     def basis_in_words(self) -> str:
         """It speaks of intervals only if there are some."""
         has_intervals = any(row.change_low != row.change_high and row.counts for row in self.rows)
-        intervals = " The intervals hold together, 95% of the time." if has_intervals else ""
+        intervals = " The 95% confidence covers all intervals at once." if has_intervals else ""
         return f"From {self.basis}.{intervals}" if self.rows and not self.error else ""
 
     def not_judged_in_words(self) -> str:

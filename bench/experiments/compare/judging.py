@@ -28,7 +28,7 @@ TOO_NOISY = "too noisy for so few runs"
 NOT_MEASURED = "not measured"
 OTHER_REFERENCES = "the two sides have different references, so give both the same"
 WITH_ITSELF = "each side against itself, not against the other"
-NOT_COUNTED = "it does not count towards the verdict"
+NOT_COUNTED = "shown for information only"
 _SEE_FIDELITY = (
     "A figure against itself shows how well each side repeats its own outputs. It does not show that the two are one "
     "model. The fidelity suite measures that."

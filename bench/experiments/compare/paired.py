@@ -82,7 +82,7 @@ class Compare:
     def tell(self, measured: Measured) -> None:
         self._runs.append(run := measured.run)
         if run.status != "succeeded":
-            how = f"failed: {without_server_words(run.error)}" if run.error else "was cancelled."
+            how = f"failed: {without_server_words(run.error)} (Run {run.run_id})" if run.error else "was cancelled."
             status: Status = "cancelled" if run.status == "cancelled" else "failed"
             error = f"A run of the {run.labels['arm']} {how}"
             self._finished = replace(self._finish(verdict="inconclusive", error=error), status=status, error=error)

@@ -142,7 +142,7 @@ def best_setting(speeds: Sequence[tuple[Params, Pairs]]) -> Iterator[Detail | Ca
     """The best of several is partly luck, so it pays only if it still does with an interval that covers them all."""
     found = [(point, pairs, paired_ratio(*pairs, among=len(speeds))) for point, pairs in speeds]
     point, pairs, best = max(found, key=lambda each: each[2].value or 0)
-    size = factor(best) + (f", with an interval that holds for all {len(speeds)} settings" if speeds[1:] else "")
+    size = factor(best) + (f", an interval widened for being the best of {len(speeds)}" if speeds[1:] else "")
     if best.low and best.low > 1:
         level = [point_label(other) for other, theirs, _ in found if other != point and not _is_faster(pairs, theirs)]
         text = f"Speculation pays, most at {point_label(point)}: {size}."

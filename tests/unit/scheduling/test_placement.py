@@ -140,7 +140,7 @@ def test_a_server_on_loopback_is_reached_from_the_worker_that_is_named():
 
 
 def test_without_a_local_worker_a_server_on_loopback_needs_a_named_one():
-    assert "name the worker" in takers(queued(suite="throughput", url="localhost:1"), [SMALL])
+    assert "name its worker" in takers(queued(suite="throughput", url="localhost:1"), [SMALL])
 
 
 def test_each_kind_of_hardware_counts_once():

@@ -117,7 +117,7 @@ def _where_it_pays(sweep: Sequence[tuple[int, Estimate]], *, is_cut_short: bool)
             f"At concurrency {users} speculation {'costs time' if costs else 'is not shown to pay'}: {factor(found)}."
         )
         if not costs:
-            yield Caution(f"Too small for a verdict at concurrency {users}: {found.n} rounds. Raise repeats or cases.")
+            yield Caution(f"Too small for a verdict at concurrency {users}. Raise repeats from {found.n}, or cases.")
     later = [str(users) for users, found in sweep[len(paying) + 1 :] if (found.low or 0) > 1]
     text += f" It pays again at {', '.join(later)}." if later else ""
     yield conclusion(text, highest_concurrency=highest)

@@ -180,8 +180,8 @@ def _traffic(settings: Settings, load: Load) -> Iterator[_Found]:
         )
     elif not independent(load, load.each("e2e_ms")):
         yield _Found(
-            "Too small for intervals at {at}: requests that share a batch or a queue are not independent. "
-            "Raise requests."
+            "Too small for intervals at {at}: too few of its requests were independent. "
+            "Send at least 15 for each user, and more on a machine whose speed wanders."
         )
     if not has_percentile(len(load.succeeded), 95):
         yield _Found("Too small for a verdict on tails at {at}: p95 needs 20 requests, and p99 100. Raise requests.")
