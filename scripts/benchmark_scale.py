@@ -64,9 +64,12 @@ def of_the_pages(home: Home) -> Iterator[tuple[str, float]]:
         def trend() -> None:
             trends.load_line(db, run, series.series_id, "")
 
-        yield "A trend, s", seconds(trend)
-        yield "Its marks of upgrades, s", seconds(lambda: trends.upgrades(db, series.workload_id))
-        yield "The overview's data, s", seconds(overview)
+        def forget() -> None:
+            db.writes += 1  # or the pages' cache would answer
+
+        yield "A trend, s", seconds(trend, forget)
+        yield "Its marks of upgrades, s", seconds(lambda: trends.upgrades(db, series.workload_id), forget)
+        yield "The overview's data, s", seconds(overview, forget)
 
 
 def timed_beside_a_page(db: Database, work: Callable[[], object]) -> tuple[float, float]:
