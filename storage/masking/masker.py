@@ -141,7 +141,13 @@ class Masker:
         return data | {"error": self.message(data["error"])} if is_failure else data
 
     def units(self, units: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        return {self.name(metric): self._named("", unit, True) for metric, unit in units.items()}
+        def masked(pair: Any) -> Any:
+            """The unit and the direction go one by one, since only single words are cached."""
+            if isinstance(pair, list | tuple):
+                return [self._named("", each, True) for each in pair]
+            return self._named("", pair, True)
+
+        return {self.name(metric): masked(pair) for metric, pair in units.items()}
 
     def name(self, text: str) -> str:
         return str(self._named("", text, True))
