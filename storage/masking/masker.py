@@ -141,13 +141,7 @@ class Masker:
         return data | {"error": self.message(data["error"])} if is_failure else data
 
     def units(self, units: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
-        def masked(pair: Any) -> Any:
-            """The unit and the direction go one by one, since only single words are cached."""
-            if isinstance(pair, list | tuple):
-                return [self._named("", each, True) for each in pair]
-            return self._named("", pair, True)
-
-        return {self.name(metric): masked(pair) for metric, pair in units.items()}
+        return {self.name(metric): self._named("", unit, True) for metric, unit in units.items()}
 
     def name(self, text: str) -> str:
         return str(self._named("", text, True))
@@ -167,6 +161,8 @@ class Masker:
         return self._named(name, value, False)
 
     def _named(self, name: str, value: Any, is_exact: bool) -> Any:
+        if type(value) in (list, tuple) and all(each is None or type(each) is str for each in value):
+            return list(self._text(name, tuple(value), is_exact))  # a copy, since the cache keeps the answer
         mask: Callable[[str, Any, bool], Any] = self._text if type(value) in (str, int) else self._value
         return mask(name, value, is_exact)
 
