@@ -20,8 +20,6 @@ _TURN = threading.Lock()  # each child takes hundreds of MB
 
 def draw(charts: Sequence[dict[str, Any]]) -> list[str] | None:
     """From Vega-Lite specifications. None if they cannot be drawn."""
-    if not charts:
-        return []
     command = [sys.executable, "-P", "-m", __name__]
     try:
         with _TURN:
