@@ -1,7 +1,6 @@
 """The commands and configs of the how-to pages, with mock servers and a tiny model in place of the reader's own."""
 
 import shlex
-import socket
 import sys
 import tomllib
 
@@ -9,8 +8,10 @@ import pytest
 
 from bench.config.load import load_config
 from bench.spec.common import DEFAULT_MODEL
+from bench.spec.registry import GROUP
+from tests.support.fleet import free_port
 from tests.support.guides import GUIDES, Reader, blocks
-from tests.support.helpers import ROOT
+from tests.support.helpers import ROOT, register_suites
 from tests.support.mock_server import mock_server
 from tests.support.repositories import commit, git, new_repository
 from tests.support.servers.imitations import imitation
@@ -101,8 +102,7 @@ def test_speculative_decoding(reader, tiny):
 
 
 def test_add_a_worker(reader):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        reader.replaced["bench.example.com"] = f"127.0.0.1:{probe.getsockname()[1]}"
+    reader.replaced["bench.example.com"] = f"127.0.0.1:{free_port()}"
     reader.replaced["--name gpu-1"] = "--name gpu-1 --home other-machine"
     joined = [(0, "worker-credentials.json"), SERVING, (None, "Joined as gpu-1"), (0, "gpu-1 +idle")]
     reader.follow("add-a-worker", *joined, (0, "Output speed is"))
@@ -118,10 +118,7 @@ def test_write_a_suite(reader):
     assert code == (EXAMPLE / "prefix_cache.py").read_text()
     shown, whole = (tomllib.loads(text)["project"] for text in (project, (EXAMPLE / "pyproject.toml").read_text()))
     assert shown.items() <= whole.items()
-    ((group, entries),) = shown["entry-points"].items()
-    (record := reader.folder / "site" / "example-1.dist-info").mkdir(parents=True)
-    (record / "METADATA").write_text("Name: example\nVersion: 1\n")
-    (record / "entry_points.txt").write_text(f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in entries.items()))
+    site = register_suites(reader.folder, "example", shown["entry-points"][GROUP])
     reader.install("pip", f'cp {shlex.quote(str(ROOT))}/"$2"/*.py site')
-    reader.variables["PYTHONPATH"] = f"{record.parent}:{ROOT}"
+    reader.variables["PYTHONPATH"] = f"{site}:{ROOT}"
     reader.follow("write-a-suite", (0, ""), (0, "First token, warm is"))

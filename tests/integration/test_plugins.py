@@ -29,6 +29,7 @@ from tests.support.helpers import (
     in_process,
     inferwatch,
     only,
+    register_suites,
     started,
     warnings,
 )
@@ -52,10 +53,7 @@ def install(tmp_path, monkeypatch):
     """Registers a suite whose module is in a folder, for this process and those that it starts."""
 
     def register(name, source, folder):
-        (record := tmp_path / "site" / "plugin-1.dist-info").mkdir(parents=True)
-        (record / "METADATA").write_text("Name: plugin\nVersion: 1\n")
-        (record / "entry_points.txt").write_text(f"[{registry.GROUP}]\n{name} = {source}\n")
-        for path in (record.parent, folder):
+        for path in (register_suites(tmp_path, "plugin", {name: source}), folder):
             monkeypatch.syspath_prepend(path)
             monkeypatch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
         registry._entries.cache_clear()

@@ -45,12 +45,16 @@ FIRST_NIGHT = datetime(2026, 1, 1, 2, tzinfo=UTC)
 REFERENCE = Path(os.environ.get("INFERWATCH_REFERENCE") or ROOT.parent / "shared" / "reference").absolute()
 
 
-def install_stub(folder):
-    """A folder for PYTHONPATH, with which the stub suite is a plug-in."""
-    (record := folder / "site" / "stub-1.dist-info").mkdir(parents=True)
-    (record / "METADATA").write_text("Name: stub\nVersion: 1\n")
-    (record / "entry_points.txt").write_text(f"[{GROUP}]\nstub = tests.support.stub:SUITE\n")
+def register_suites(folder, package, sources):
+    """A folder for PYTHONPATH, with which those suites are plug-ins. Each source is `module:NAME`."""
+    (record := folder / "site" / f"{package}-1.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *map(" = ".join, sources.items())]))
     return record.parent
+
+
+def install_stub(folder):
+    return register_suites(folder, "stub", {"stub": "tests.support.stub:SUITE"})
 
 
 def published(name):
